@@ -185,6 +185,8 @@ static bool take_clock(DateParser *parser, bool is_packed)
             return false;
         parts[count] = take_digits(parser, digits);
     }
+    if (count == 2 && digits == 1 && !parser->count) /* 16:9 is a ratio, and 2:1 a score */
+        return false;
     double fraction = count == 3 ? take_fraction(parser) : 0;
     int half = take_half_of_day(parser);
     if (half != NONE && parts[0] > 12 && !half)
@@ -241,7 +243,7 @@ static bool take_name(DateParser *parser)
     int digits = count_digits(parser), letter = word.size == 1 ? *word.text & ~' ' : 0;
     if (letter == 'T')
         return parser->count == 3 && take_clock(parser, true);
-    if (letter == 'Q' || letter == 'W' || letter == 'M')
+    if (letter == 'Q' || letter == 'W' || (letter == 'M' && parser->count == 1))
         return digits <= 2 && add_number(parser, (char)letter, digits);
     int month = month_named(word), weekday = month == NONE ? weekday_named(word) : NONE;
     if (month != NONE)

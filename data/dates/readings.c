@@ -80,11 +80,10 @@ DateReading likeliest_reading(const WrittenDate *number)
     if (!read_digits(number->number, &moment)) {
         int year = calendar_from_days((int64_t)floor(moment_days(moment))).year;
         /* Seconds since 1970 start with 17 or 18 in our time. */
-        bool is_long = moment.precision > TIME_IN_DAYS;
-        if (year >= (is_long                             ? 1950
-                     : moment.precision == TIME_IN_YEARS ? 1000
-                                                         : 1600) &&
-            year < (is_long ? 2100 : 2400))
+        int first = moment.precision > TIME_IN_DAYS ? 1950 : moment.precision == TIME_IN_YEARS ? 1000 : 1600;
+        /* 240610 is likelier a day with a short year than a month in 2406. */
+        int last = moment.precision > TIME_IN_DAYS || moment.precision == TIME_IN_MONTHS ? 2100 : 2400;
+        if (year >= first && year <= last)
             return READ_DIGITS;
     }
     double size = fabs(number->number);

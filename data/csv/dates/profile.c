@@ -10,23 +10,45 @@ static bool matches(const char *pattern, const char *name)
     return !fnmatch(pattern, name, FNM_EXTMATCH);
 }
 
+static bool names_dates(const char *name)
+{
+    return matches("@(?(*[!a-z])date*|*date?(s)?([!a-z]*)|*datum*|?(*[!a-z])day|fecha*|dob)", name) &&
+           !matches("@(*@(candi|man|vali|accommo)date*|*[!a-z]@(per?day|to?date))", name);
+}
+
+/* Durations and positions have such names too. */
+static bool may_name_times(const char *name)
+{
+    return matches(
+        "@(*@(time|stamp|epoch|created|updated|modified)*|?(*[!a-z])@(ts|at|on|dt|when|start|end))", name);
+}
+
+static bool names_periods(const char *name)
+{
+    return matches("*@(month|quarter|period|yyyymm)*", name);
+}
+
 /* Any count or amount may look like a year, a spreadsheet's day or a number of seconds. */
 static bool numbers_are_dates(const DateSurvey *survey, DateReading unit, const char *name)
 {
-    bool says_date = matches("@(?(*[!a-z])date*|*date?(s)?([!a-z]*)|*datum*|?(*[!a-z])day|fecha*)", name) &&
-                     !matches("*@(candi|man|vali|accommo)date*", name);
-    bool says_time =
-        says_date ||
-        matches("@(*@(time|stamp|epoch|created|updated|modified)*|?(*[!a-z])@(ts|at|on|dt|when|start|end))",
-                name);
+    if (names_dates(name))
+        return unit != READ_DIGITS || survey->digits_precision > TIME_IN_YEARS;
     if (unit == READ_SERIAL)
-        return says_date;
+        return false;
     if (unit != READ_DIGITS)
-        return says_time ||
+        return (may_name_times(name) && 10 * survey->recent >= 9 * survey->numbers) ||
                (survey->whole_minutes == survey->numbers && survey->numbers >= FEWEST_ROUND_TIMES);
     if (survey->digits_precision == TIME_IN_MONTHS)
-        return says_time || matches("*@(month|period|yyyymm)*", name);
-    return survey->digits_precision >= TIME_IN_DAYS && (says_time || survey->votes[unit] == survey->numbers);
+        return may_name_times(name) || names_periods(name);
+    return survey->digits_precision >= TIME_IN_DAYS &&
+           (may_name_times(name) || survey->votes[unit] == survey->numbers);
+}
+
+/* Quarters start in four months, so Q1-12 counts as a code too. */
+static bool texts_are_codes(const DateSurvey *survey, const char *name)
+{
+    return 2 * survey->terse > survey->dates && __builtin_popcount(survey->terse_months) <= 4 &&
+           !names_dates(name) && !may_name_times(name) && !names_periods(name);
 }
 
 DateProfile guess_date_profile(CsvDates *dates, int column, const char *folded_name, bool is_target)
@@ -36,7 +58,7 @@ DateProfile guess_date_profile(CsvDates *dates, int column, const char *folded_n
     /* Codes such as 1234-5 have a date's form, but seldom its years. */
     bool is_written = 10 * (survey->dates - survey->remote) >= 9 * survey->cells && survey->dates;
     bool is_numeric = unit && 10 * (survey->fits[unit] + survey->dates) >= 9 * survey->cells;
-    return (DateProfile){is_written ||
+    return (DateProfile){(is_written && !texts_are_codes(survey, folded_name)) ||
                              (is_numeric && !is_target && numbers_are_dates(survey, unit, folded_name)),
                          is_written || is_numeric, .first = INFINITY, .last = -INFINITY};
 }

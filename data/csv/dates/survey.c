@@ -34,6 +34,7 @@ bool number_fits_reading(const WrittenDate *number, DateReading reading, Moment 
 
 static void add_number(DateSurvey *survey, const WrittenDate *number)
 {
+    const double start_of_1995 = 788918400, start_of_2040 = 2208988800;
     DateReading vote = likeliest_reading(number);
     survey->numbers++;
     survey->votes[vote]++;
@@ -41,6 +42,8 @@ static void add_number(DateSurvey *survey, const WrittenDate *number)
     for (DateReading reading = READ_DIGITS; reading < READING_COUNT; reading++) {
         survey->fits[reading] += number_fits_reading(number, reading, &moment);
         survey->whole_minutes += reading == vote && fmod(moment.seconds, 60) == 0;
+        survey->recent +=
+            reading == vote && moment.seconds >= start_of_1995 && moment.seconds < start_of_2040;
         if (reading == READ_DIGITS && vote == READ_DIGITS && survey->votes[vote] == 1)
             survey->digits_precision = moment.precision;
     }
@@ -83,6 +86,7 @@ static bool add_ordered(ColumnSurvey *column, const WrittenDate *written)
     if (written->has_short_year) {
         survey->has_value[0][written->fields[0]] = survey->has_value[1][written->fields[2]] = true;
         add_short_year(column, written->fields[2]);
+        survey->terse += written->separator != '/' && column->cell.size < sizeof "31.12.24" - 1;
     }
     return true;
 }
@@ -100,6 +104,10 @@ static bool add_plain(ColumnSurvey *column, const WrittenDate *written)
     if (moment.precision >= TIME_IN_DAYS && !moment.lacks_date) {
         survey->whole_dates++;
         survey->swappable += date.day <= 12;
+    }
+    if (written->has_short_year && moment.precision < TIME_IN_DAYS) {
+        survey->terse++;
+        survey->terse_months |= 1U << date.month;
     }
     if (written->has_short_year && moment.precision == TIME_IN_MONTHS) {
         survey->month_changes += last.year && (date.year != last.year || date.month != last.month);

@@ -30,10 +30,12 @@ typedef struct {
     int64_t month_changes, next_years; /* from one like Mar-24 to the next; the latter keep the month */
 
     DateWitness short_years, near_century[2]; /* in the first and last decades of those with two digits */
+    int64_t terse;         /* with a short year, and like a version or a code: 3.9.13, 4-8-15, OUT-12 */
+    unsigned terse_months; /* a bit for each month that those of the last kind name */
 
     /* Of plain numbers: */
     int64_t numbers, votes[READING_COUNT], fits[READING_COUNT];
-    int64_t whole_minutes; /* in the unit that they suggest */
+    int64_t whole_minutes, recent; /* in the unit that they suggest; the latter from 1995 to 2039 */
     TimePrecision digits_precision;
 } DateSurvey;
 

@@ -115,7 +115,8 @@ Test(dates, that_cannot_be_are_errors_with_their_line)
         {"Tue 1 Jan 2024", "another weekday"},
         {"24-Mar|Mar 24", "has no year"},
         {"2024-01-01 10:00 IST", "write its offset"},
-        {"soon|1/2|1.2.3|10:00-11:00|2024-01-01 x|2024-01-01 14|jui 2024|7|45657|2024|1/2-2024|12:15.0",
+        {"soon|1/2|1.2.3|10:00-11:00|2024-01-01 x|2024-01-01 14|jui "
+         "2024|7|45657|2024|1/2-2024|12:15.0|16:9|M8-20",
          "is no date"},
     };
     for (int k = 0; k < COUNT_OF(cases); k++) {
@@ -146,6 +147,7 @@ Test(dates, a_column_settles_what_a_cell_leaves_open)
         {"31/12/48\n30/12/51", "a century before"},
         {"Mar-10\nMar-11\nMar-12\nMar-13\nMar-14\nMar-15\nMar-16", "counts up like a day"},
         {"20240130\n20240131\n20240231", "t.csv:4: column 'date' has '20240231', which the calendar"},
+        {"240610\n240701", "t.csv:2: column 'date' has '240610', which is no date"},
         {"20240130\n20240131\n2024", "t.csv:4: "},
         {"1735603200000\n8640000000\n1735603200000", "2024-12-31|1970-04-11|2024-12-31"},
         {"1735603200000\n1735603200\n1735603200000", "t.csv:3: "},
@@ -270,6 +272,34 @@ Test(dates, are_told_from_codes_and_amounts_in_a_profile)
     assert_contains(columns[1].dates.error->message, "date_order");
     cr_expect(columns[3].sample[0] == 19723 && columns[3].highest == 19734 && columns[3].rises == 11);
     cr_expect(columns[4].lowest == 2001 && columns[7].runs == 3);
+}
+
+Test(dates, that_versions_codes_or_amounts_could_be_need_a_fitting_name)
+{
+    static const struct {
+        const char *cells, *other_name, *name_of_dates;
+    } cases[] = {
+        {"3.9.13|3.10.12|3.8.18", "python", "Datum"},
+        {"4-8-15|1-2-10|3-3-12", "shelf", "date"},
+        {"OUT-01|OUT-17|OUT-09", "outlet", "month"},
+        {"Q1-12|Q2-10|Q4-11", "item", "quarter"},
+        {"45000|31000|52000", "sales_per_day", "day"},
+        {"45000|31000|52000", "spend_to_date", "due_date"},
+        {"150000001|230000007|900000011", "runtime_ns", "birth_date"},
+    };
+    for (int k = 0; k < COUNT_OF(cases); k++) {
+        const char *text =
+            arena_printf(test_arena(), "%s,%s,y\n", cases[k].other_name, cases[k].name_of_dates);
+        StringVec cells = split_names(cases[k].cells);
+        vec_each (const char *, cell, cells)
+            text = arena_printf(test_arena(), "%s%s,%s,1\n", text, *cell, *cell);
+        TableProfile profile;
+        Error error;
+        cr_assert(profile_table(test_arena(), &table_spec(text)->sources[SPLIT_TRAIN], "y", NULL, &profile,
+                                &error));
+        cr_expect(!profile.columns.items[0].dates.is_dates && profile.columns.items[1].dates.is_dates, "%s",
+                  text);
+    }
 }
 
 static const char *held_rows(const char *text, double share, const char *latest, const char *groups)
