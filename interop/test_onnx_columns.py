@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
@@ -208,6 +209,15 @@ class Columns(Case):
             self.assert_refused({"t": [cell]}, "no ISO 8601 time", "--output=time")
         self.assert_refused({"t": ["2023-02-29"]}, "a day that its month lacks", "--output=time")
         self.assert_refused({"t": ["14:30"]}, "a time without a date", "--output=weekday")
+
+    def test_time_zones(self) -> None:
+        inputs = ", ".join(f"{part}: {{column: t, as: {part}}}" for part in PARTS)
+        zones = ["Z", "+01:00", "+02:00", "+03:00", "-09:30"]
+        for trained in (["Z"], ["+01:00"], ["+02:00"], ["+01:00", "+02:00"]):
+            shutil.rmtree(self.folder / "run", ignore_errors=True)
+            self.train_on_x({"t": [f"2024-03-13T10:00{zone}" for zone in 4 * trained]}, inputs, *PARTS[:3])
+            self.assert_same_inputs({"t": [f"2024-12-31T23:30{zone}" for zone in zones]}, *PARTS)
+            self.assert_same_inputs({"t": ["2024-12-31T23:30"]}, "hour")
 
     def test_words(self) -> None:
         self.train_on_x({"note": TEXTS}, "note: {as: words, shape: [8], classes: 4096}")

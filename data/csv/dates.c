@@ -12,10 +12,12 @@ static const char *const reading_names[READING_COUNT] = {
 
 typedef struct {
     const char *trained; /* its format then, or NULL */
+    TimeZones zones;     /* likewise */
     /* For cells with three numbers, and with one; READ_AS_IS until one has been met. */
     DateReading order, unit;
     bool has_short_years, has_cells, has_other_offset;
-    int64_t clock_lines[2]; /* of the first time of day without an offset, and with one */
+    bool reads_clock, has_shifts; /* an input wants hours or days; some were those of another zone */
+    int64_t clock_lines[2];       /* of the first time of day without an offset, and with one */
     /* The last cell that was read: other inputs want it too, and so do the next rows of a sorted table. */
     Cell last_cell;
     Moment last_moment;
@@ -36,8 +38,9 @@ CsvDates *csv_dates_open(Csv *csv, DateOrder given, InputSpecVec inputs)
         for (int k = 0; k < input->date_formats.count && k < input_column_count(input); k++) {
             Error ignored; /* it matters only if the input is read */
             int column = csv_find_column(csv, input_column(input, k), &ignored);
+            const char *format = input->date_formats.items[k];
             if (column != NONE)
-                dates->columns[column].trained = input->date_formats.items[k];
+                dates->columns[column] = (DateColumn){format, time_zones_of_format(format)};
         }
     }
     return dates;
@@ -339,12 +342,56 @@ bool csv_date_part(CsvDates *dates, int column, CellPart part, double *value, Er
     Moment moment;
     if (!csv_date(dates, column, &moment, error))
         return false;
-    *value = isnan(moment.seconds) ? NAN : time_part(part, moment_seconds(moment));
+    DateColumn *state = &dates->columns[column];
+    int shift = part == CELL_TIME ? -moment.offset : clock_shift(state->zones, moment);
+    state->reads_clock |= part != CELL_TIME;
+    state->has_shifts |= part != CELL_TIME && shift;
+    *value = isnan(moment.seconds) ? NAN : time_part(part, moment.seconds + shift);
     return !moment.lacks_date || part == CELL_TIME_OF_DAY || part == CELL_HOUR ||
            csv_fail(&csv->row, error,
                     "column '%s' has %s, a time without a date; add the date, or read it `as: time_of_day` "
                     "or `as: hour`",
                     name_of(dates, column), csv_quote(csv, csv->row.cells[column]).text);
+}
+
+/* How its times of day differ from those of training, to follow "has"; or NULL. */
+static const char *compare_clocks(const DateColumn *column)
+{
+    const char *trained = column->trained ? column->trained : "";
+    TimeZones zones = column->zones;
+    bool had_offsets = strstr(trained, " utc"), was_local = strstr(trained, " local");
+    bool is_in_utc = column->unit >= READ_SECONDS || (column->clock_lines[true] && !column->has_other_offset);
+    if (had_offsets && column->clock_lines[false])
+        return "times without a zone";
+    if (was_local && column->has_other_offset)
+        return "times with a zone";
+    if (column->has_shifts && zones.lowest != zones.highest)
+        return "times in another zone";
+    /* One of London's seasons is no sign of a conversion. */
+    bool lacks_local_clocks =
+        column->unit ? zones.lowest || zones.highest : zones.highest - zones.lowest > SUMMER_TIME;
+    return column->reads_clock && is_in_utc && lacks_local_clocks ? "all times in UTC" : NULL;
+}
+
+static void note_clock(const DateColumn *column, const Notes *notes, const char *where)
+{
+    const char *difference = compare_clocks(column);
+    if (difference)
+        add_note(notes, NOTE_WARNING,
+                 "%s has %s, unlike in training, so they may be hours off; write them as training had them",
+                 where, difference);
+    else if (column->has_shifts)
+        add_note(notes, NOTE_INFO, "%s has its hours and days read in %s, as in training", where,
+                 column->zones.lowest ? "another zone than it names" : "UTC");
+    else if (column->reads_clock && column->has_other_offset)
+        add_note(notes, NOTE_INFO, "%s has time zones; its hours and days are the local ones, as written",
+                 where);
+    bool had_times =
+        column->trained && (strstr(column->trained, " utc") || strstr(column->trained, " local"));
+    if (had_times && column->has_cells && !column->unit && !column->clock_lines[false] &&
+        !column->clock_lines[true])
+        add_note(notes, NOTE_WARNING,
+                 "%s has no times of day, unlike in training, so all are taken for midnight", where);
 }
 
 static void note_column(const CsvDates *dates, int index)
@@ -367,18 +414,7 @@ static void note_column(const CsvDates *dates, int index)
     if (column->unit == READ_SERIAL)
         add_note(notes, NOTE_INFO, "%s is taken for a spreadsheet's day numbers, where 45292 is 2024-01-01",
                  where.text);
-    if (column->has_other_offset)
-        add_note(notes, NOTE_INFO, "%s has time zones, so its hours and days are those of UTC", where.text);
-    bool was_utc = strstr(trained, " utc"), was_local = strstr(trained, " local");
-    if ((was_utc && column->clock_lines[false]) || (was_local && column->has_other_offset))
-        add_note(notes, NOTE_WARNING,
-                 "%s has times with%s a zone, unlike in training, so they may be hours off; write them as "
-                 "training had them",
-                 where.text, was_utc ? "out" : "");
-    if ((was_utc || was_local) && column->has_cells && !column->unit && !column->clock_lines[false] &&
-        !column->clock_lines[true])
-        add_note(notes, NOTE_WARNING,
-                 "%s has no times of day, unlike in training, so all are taken for midnight", where.text);
+    note_clock(column, notes, where.text);
 }
 
 void csv_note_dates(const CsvDates *dates)
@@ -394,8 +430,10 @@ Label csv_date_format(CsvDates *dates, int column)
     /* Where every order gives the same days, none has been chosen. */
     bool is_open =
         survey->ordered && !dates->given && !shown_order(survey) && !order_from_elsewhere(dates, column);
+    /* Weights that are trained further keep their clock. */
+    TimeZones zones = dates->columns[column].zones.is_known ? dates->columns[column].zones : survey->zones;
     return label_printf("%s%s", spell_reading(is_open ? READ_AS_IS : reading, survey->separator).text,
-                        survey->in_utc          ? " utc"
+                        survey->zones.is_known  ? format_time_zones(zones).text
                         : survey->in_local_time ? " local"
                                                 : "");
 }

@@ -12,7 +12,7 @@ CsvDates *csv_dates_open(Csv *csv, DateOrder given, InputSpecVec inputs);
 /* The current row's time in a column. Its `seconds` are NaN if it is missing. The first cell that has several
  * readings makes it read the whole table. */
 bool csv_date(CsvDates *dates, int column, Moment *moment, Error *error);
-/* The same as an input gets it: see time_part. A time of day alone has no other parts. */
+/* The same as an input gets it: see time_part and clock_shift. A time of day alone has no other parts. */
 bool csv_date_part(CsvDates *dates, int column, CellPart part, double *value, Error *error);
 
 /* Tells what was assumed of the cells that have been read, and where they differ from those of training. */
@@ -20,6 +20,6 @@ void csv_note_dates(const CsvDates *dates);
 
 /* These two read the whole table, once. */
 const DateSurvey *csv_date_survey(CsvDates *dates, int column);
-/* For an input's `date_formats`: "d/m/y", "milliseconds" or "plain", then "utc" or "local" if it has times.
- */
+/* For an input's `date_formats`: "d/m/y", "milliseconds" or "plain", then its zones or "local" if it has
+ * times. */
 Label csv_date_format(CsvDates *dates, int column);

@@ -290,7 +290,7 @@ static void fill_by_seasons(Track track, StepRange steps, int64_t season, double
             values[k] = k ? values[k - 1] : latest_value(track);
 }
 
-/* Like any column of dates, in UTC; but a day is the one that is written. */
+/* In UTC, since the offsets of future steps are unknown; but a day is the one that is written. */
 static double calendar_value(const SeriesView *view, CellPart part, const Series *series, int64_t step)
 {
     Moment time = series_time(view->table, series, step);

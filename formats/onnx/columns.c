@@ -128,6 +128,21 @@ static const char *check_class_numbers(OnnxGraph *graph, const InputSpec *input,
                                     format_count(input->classes - 1).text));
 }
 
+static const char *read_time(const OnnxColumns *columns, const InputSpec *input, OnnxColumn *column)
+{
+    OnnxGraph *graph = columns->graph;
+    bool is_series = reads_series(columns->spec);
+    if (!column->moment.seconds) {
+        column->moment = onnx_parse_time(graph, cells_of(graph, column), column->name);
+        for (int k = 0; !is_series && k < input->date_formats.count; k++)
+            if (!strcmp(input_column(input, k), column->name))
+                column->moment = onnx_shift_clock(graph, column->moment,
+                                                  time_zones_of_format(input->date_formats.items[k]));
+    }
+    bool is_in_utc = is_series ? time_unit(columns->spec) < UNIT_DAY : input->cell_part == CELL_TIME;
+    return onnx_time_part(graph, column->moment, input->cell_part, is_in_utc, column->name);
+}
+
 /* [rows, the column's steps] doubles, with NaN in the gaps. */
 static const char *read_column(const OnnxColumns *columns, const InputSpec *input, OnnxColumn *column)
 {
@@ -138,12 +153,8 @@ static const char *read_column(const OnnxColumns *columns, const InputSpec *inpu
                             column->is_text ? onnx_text_is_missing(graph, cells, true)
                                             : onnx_apply(graph, "IsNaN", cells),
                             ONNX__ELEMENT__DOUBLE);
-    if (reads_calendar(columns->spec, input)) {
-        if (!column->moment.seconds)
-            column->moment = onnx_parse_time(graph, cells, column->name);
-        return onnx_time_part(graph, column->moment, input->cell_part, time_unit(columns->spec) < UNIT_DAY,
-                              column->name);
-    }
+    if (reads_calendar(columns->spec, input))
+        return read_time(columns, input, column);
     if (input->class_names.count)
         return onnx_find_class(graph, input, cells, column->name);
     const char *numbers = numbers_of(graph, column);

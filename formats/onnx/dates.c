@@ -133,7 +133,27 @@ OnnxMoment onnx_parse_time(OnnxGraph *graph, const char *text, const char *colum
             "column '%s' has no ISO 8601 time; write it like 2024-12-31 or 2024-12-31T14:30:00+01:00",
             column));
     seconds = onnx_replace(graph, is_missing, NAN, seconds);
-    return (OnnxMoment){seconds, onnx_apply(graph, "Sub", ahead, behind), lacks_date};
+    return (OnnxMoment){seconds, onnx_apply(graph, "Sub", ahead, behind), lacks_date,
+                        onnx_matches(graph, text, ".*:.*[-+Z].*")};
+}
+
+OnnxMoment onnx_shift_clock(OnnxGraph *graph, OnnxMoment moment, TimeZones zones)
+{
+    if (!zones.is_known)
+        return moment;
+    const char *nearest =
+        onnx_with(graph, "Min", onnx_with(graph, "Max", moment.offset, zones.lowest), zones.highest);
+    const char *shift = onnx_apply(graph, "Sub", nearest, moment.offset);
+    const char *stays = onnx_apply(graph, "Not", moment.has_offset);
+    for (int change = -SUMMER_TIME; may_lack_a_season(zones) && change <= SUMMER_TIME;
+         change += 2 * SUMMER_TIME)
+        if (zones.lowest + change)
+            stays = onnx_apply(graph, "Or", stays,
+                               onnx_with(graph, "Equal", moment.offset, zones.lowest + change));
+    shift = onnx_replace(graph, stays, 0, shift);
+    moment.seconds = onnx_apply(graph, "Add", moment.seconds, shift);
+    moment.offset = onnx_apply(graph, "Add", moment.offset, shift);
+    return moment;
 }
 
 /* A new year comes a fixed number of days after a 1st of March. */

@@ -82,6 +82,5 @@ double add_to_date_profile(Arena *arena, CsvDates *dates, int column, DateProfil
     profile->precision = moment.precision > profile->precision ? moment.precision : profile->precision;
     profile->has_times |= clock != profile->first_clock;
     profile->lacks_dates |= moment.lacks_date;
-    profile->has_offsets |= moment.has_offset;
     return days;
 }

@@ -15,7 +15,6 @@ typedef struct {
     bool has_times;          /* of day, other than one for all */
     double first_clock;      /* the first row's time of day, from 0 to 1 */
     bool lacks_dates;        /* it has times of day alone */
-    bool has_offsets;
 } DateProfile;
 
 /* Sets the first two members. */

@@ -127,7 +127,8 @@ static void add_cell(ColumnSurvey *column)
     } else if (!written.problem &&
                (written.kind == DATE_NEEDS_ORDER ? add_ordered : add_plain)(column, &written)) {
         survey->dates++;
-        survey->in_utc += written.clock.has_offset;
+        if (written.clock.has_offset)
+            time_zones_add(&survey->zones, written.clock.offset);
         survey->in_local_time += !written.clock.has_offset && written.clock.precision > TIME_IN_DAYS;
     }
 }

@@ -3,6 +3,7 @@
 
 #include "data/csv/csv.h"
 #include "data/dates/parse.h"
+#include "data/dates/zones.h"
 
 /* The first cell of some kind, and how many there are. */
 typedef struct {
@@ -14,7 +15,8 @@ typedef struct {
     int64_t cells;  /* that are not missing; the survey leaves a column early if few of them are dates */
     int64_t dates;  /* that can be read in some way, and are no plain numbers */
     int64_t remote; /* those that lie centuries from now */
-    int64_t in_utc, in_local_time; /* with a time of day, and with or without an offset */
+    int64_t in_local_time; /* with a time of day, but no offset */
+    TimeZones zones;       /* of those that have one */
 
     /* Of those like 03/04/2025: */
     int64_t ordered;

@@ -102,7 +102,6 @@ Test(dates, are_read_as_people_and_programs_write_them)
     }
     assert_contains(note_text(), "taken to lie from 1950 to 2049");
     assert_contains(note_text(), "spreadsheet's day numbers");
-    assert_contains(note_text(), "those of UTC");
 }
 
 Test(dates, that_cannot_be_are_errors_with_their_line)
@@ -180,7 +179,7 @@ Test(dates, follow_the_key_then_the_file_then_training)
     cr_expect_str_eq(read_as("1735603200", 0, "milliseconds"), "2024-12-31");
     assert_contains(read_as("03/04/2025", 0, "d.m.y"), "date_order");
     assert_contains(read_as("03/04/2025;04/13/2025", 0, "d/m/y"), "date_order");
-    read_as("2024-01-01 10:00", 0, "plain utc");
+    read_as("2024-01-01 10:00", 0, "plain utc 0 0");
     assert_contains(note_text(), "without a zone, unlike in training");
     read_as("2024-01-01", 0, "plain local");
     assert_contains(note_text(), "taken for midnight");
@@ -211,6 +210,35 @@ Test(dates, give_their_parts)
     assert_contains(read_part(gaps, CELL_TIME, MISSING_ERROR), "t.csv:2: column 'date' has no value");
     cr_expect_str_eq(read_part("date\n6 PM\n", CELL_HOUR, MISSING_ERROR), "18");
     assert_contains(read_part("date\n6 PM\n", CELL_DAY, MISSING_ERROR), "a time without a date");
+}
+
+Test(dates, give_the_hour_on_the_clock_that_training_had)
+{
+    static const struct {
+        const char *trained, *clock, *hour, *note;
+    } cases[] = {
+        {"plain utc 60 120", "09:00+02:00", "9", "the local ones, as written"},
+        {"plain utc 60 60", "09:00+02:00", "9", "the local ones, as written"},
+        {"plain utc 0 0", "09:00+02:00", "7", "read in UTC"},
+        {"milliseconds", "09:00-01:00", "10", "read in UTC"},
+        {"plain utc 60 60", "09:00Z", "10", "another zone than it names"},
+        {"plain utc 330 330", "23:00-01:00", "5", "another zone than it names"},
+        {"plain utc 60 120", "09:00Z", "10", "in another zone, unlike in training"},
+        {"plain utc -480 540", "09:00Z", "9", "all times in UTC, unlike in training"},
+        {"plain local", "09:00+02:00", "9", "with a zone, unlike in training"},
+    };
+    for (int k = 0; k < COUNT_OF(cases); k++) {
+        size_t told = strlen(note_text());
+        DataSpec *spec = table_spec(label_printf("date\n2024-07-02T%s\n", cases[k].clock).text);
+        InputSpec *input = add_columns(spec, "x", "date", 24);
+        input->cell_part = CELL_HOUR;
+        input->date_formats = split_names(cases[k].trained);
+        cr_expect_str_eq(read_rows(spec, SPLIT_TRAIN, 0), cases[k].hour, "case %d", k);
+        assert_contains(note_text() + told, cases[k].note);
+    }
+    const char *midnight = "date\n2024-07-01T00:00+06:00\n";
+    cr_expect_str_eq(read_part(midnight, CELL_WEEKDAY, MISSING_ERROR), "0");
+    cr_expect_str_eq(read_part(midnight, CELL_TIME, MISSING_ERROR), "19904.75");
 }
 
 Test(dates, neither_hide_totals_nor_look_like_them)
