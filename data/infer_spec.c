@@ -212,11 +212,15 @@ static bool find_date_formats(const SpecInference *inference, Csv *csv)
 {
     const CsvInput *csv_inputs =
         csv_resolve_inputs(csv, inference->spec, inference->wants_dates, inference->error);
-    for (int k = 0; csv_inputs && k < inference->spec->inputs.count; k++)
-        for (int at = 0; inference->wants_dates[k] && at < csv_inputs[k].columns.count; at++)
-            vec_push(inference->arena, &inference->spec->inputs.items[k].date_formats,
-                     arena_string(inference->arena,
-                                  csv_date_format(csv->dates, csv_inputs[k].columns.items[at]).text));
+    for (int k = 0; csv_inputs && k < inference->spec->inputs.count; k++) {
+        if (!inference->wants_dates[k])
+            continue;
+        StringVec formats = {0};
+        vec_each (const int, column, csv_inputs[k].columns)
+            vec_push(inference->arena, &formats,
+                     arena_string(inference->arena, csv_date_format(csv->dates, *column).text));
+        inference->spec->inputs.items[k].date_formats = formats;
+    }
     return csv_inputs;
 }
 
@@ -320,4 +324,18 @@ bool infer_data_spec(Arena *arena, DataSpec *spec, const bool *named, const Note
         if (!survey_input(&inference, k))
             return false;
     return true;
+}
+
+bool update_date_formats(Arena *arena, DataSpec *spec, Error *error)
+{
+    SpecInference inference = {arena,
+                               spec,
+                               SPLIT_TRAIN,
+                               arena_new(arena, bool, spec->inputs.count),
+                               arena_new(arena, bool, spec->inputs.count),
+                               .error = error};
+    bool has_work = false;
+    for (int k = 0; k < spec->inputs.count; k++)
+        has_work |= inference.wants_dates[k] = spec->inputs.items[k].date_formats.count;
+    return !has_work || spec->sources[SPLIT_TRAIN].kind != SOURCE_CSV || survey_table(&inference);
 }

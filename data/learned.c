@@ -102,8 +102,11 @@ StringVec learned_names(Arena *arena, const Json *learned, const char *key, cons
                : (StringVec){0};
 }
 
-static void restore_date_formats(Arena *arena, InputSpec *input, const Json *formats)
+void learned_restore_dates(Arena *arena, InputSpec *input, const Json *learned)
 {
+    const Json *formats = json_member(learned, "dates");
+    if (!formats || !input_reads_dates(input) || input->has_patterns)
+        return;
     input->date_formats = (StringVec){0};
     for (int k = 0; k < input_column_count(input); k++) {
         const char *format = json_as_text(json_member(formats, input_column(input, k)));
@@ -128,8 +131,7 @@ bool learned_restore_names(Arena *arena, DataSpec *spec, const Json *learned, co
         input->is_reordered |= order_columns_as(arena, input, columns);
         input->is_reordered |=
             order_classes_as(arena, input, learned_names(arena, learned, "classes", input));
-        if (input_reads_dates(input) && !input->has_patterns && json_member(learned, "dates"))
-            restore_date_formats(arena, input, json_member(learned, "dates"));
+        learned_restore_dates(arena, input, learned);
     }
     return series_restore(arena, spec, learned, path, error);
 }

@@ -20,6 +20,8 @@ StringVec learned_names(Arena *arena, const Json *learned, const char *key, cons
 /* Sets the columns and class names that `learned` has and the model leaves open. Those that it lists in
  * another order are put in the learned one. */
 bool learned_restore_names(Arena *arena, DataSpec *spec, const Json *learned, const char *path, Error *error);
+/* The part of that which sets an input's `date_formats`. */
+void learned_restore_dates(Arena *arena, InputSpec *input, const Json *learned);
 
 /* Statistics are the fills of `missing: mean`, those of data/quantiles.h, and the means and deviations of
  * `standardize`. A NULL `needed` means all inputs. */

@@ -92,6 +92,8 @@ bool adopt_init_names(Setup *setup, PatternVec reinit, bool *has_changed, Error 
         return false;
     for (int k = 0; k < spec->inputs.count; k++) {
         InputSpec *input = &spec->inputs.items[k];
+        if (input->role != INPUT_UNUSED)
+            learned_restore_dates(arena, input, learned);
         if (!first_loaded_tensor(setup, k, reinit))
             continue;
         StringVec classes = learned_names(arena, learned, "classes", input);
@@ -101,7 +103,7 @@ bool adopt_init_names(Setup *setup, PatternVec reinit, bool *has_changed, Error 
         else
             *has_changed |= extend_classes(arena, input, classes);
     }
-    return true;
+    return update_date_formats(arena, spec, error);
 }
 
 /* Names that this command line lists are meant to take the places of the trained ones. */

@@ -30,7 +30,8 @@ static void put_raw_headers(Setup *setup, const OutputInfo *info, int64_t steps,
 {
     StringVec columns = {0};
     vec_each (const InputSpec, input, setup->model->data.inputs)
-        if (!strcmp(input->name, info->value->name))
+        if (!strcmp(input->name, info->value->name) &&
+            !(input_reads_dates(input) && input->columns.count == 1))
             columns = input->labels.count ? input->labels : input->columns;
     for (int64_t k = 0; k < info->width / steps; k++)
         csv_put_text(text, element_name(&setup->arena, info->value->name, columns, info->width / steps, k));

@@ -47,6 +47,19 @@ Test(dates, new_rows_are_read_as_training_read_its_own)
     dfrun_fails(2, "gives 12 classes by itself", "check model.yaml --set inputs.month.classes=auto");
 }
 
+Test(dates, further_training_keeps_their_order_unless_its_table_shows_another)
+{
+    dfrun_ok("train model.yaml --out run");
+    scratch_text("new.csv", "date\n03/04/2025\n");
+    scratch_text("sales.csv", "date,sales\n01/04/2025,1\n02/04/2025,2\n03/04/2025,3\n04/04/2025,4\n");
+    assert_contains(dfrun_ok("train model.yaml --init run --out same --set train.batch_size=3").err,
+                    "day first, as in training");
+    assert_contains(dfrun_ok("predict same --data new.csv --output month").out, "month\n3\n");
+    scratch_text("sales.csv", "date,sales\n04/11/2025,1\n04/12/2025,2\n04/13/2025,3\n04/14/2025,4\n");
+    dfrun_ok("train model.yaml --init run --out other --set train.batch_size=3");
+    assert_contains(dfrun_ok("predict other --data new.csv --output month").out, "month\n2\n");
+}
+
 Test(dates, the_latest_rows_are_held_out_on_every_rank_and_after_a_resume)
 {
     const Json *data = json_member(parse_json(dfrun_ok("check model.yaml --json").out), "data");
@@ -69,12 +82,16 @@ Test(dates, a_table_may_grow_past_what_was_trained_on)
     dfrun_ok("train run --out more");
 }
 
-Test(dates, weights_remember_their_groups)
+Test(dates, groups_are_the_same_on_every_rank_and_weights_remember_them)
 {
     const char *groups = "--set data.eval.latest=null --set data.eval.groups=shop";
     assert_contains(dfrun_ok("check model.yaml %s", groups).out, "held out by shop");
     dfrun_ok("train model.yaml --out run %s", groups);
     cr_assert_eq(number_at(parse_json(dfrun_ok("eval run --json").out), "samples"), 40);
+    dfrun_ok("train model.yaml --out ranks %s --ranks 2 --strategy data --stop-after 3", groups);
+    dfrun_ok("train model.yaml --out ranks %s --ranks 2 --strategy data --resume", groups);
+    assert_same_weights("run", "ranks", 1e-5);
+    assert_same_records("run", "ranks", 1e-5);
     dfrun_ok("train run --out more");
     dfrun_fails(3, REFUSAL, "eval model.yaml --weights run");
     dfrun_fails(2, "keep one", "check model.yaml --set data.eval.groups=shop");
