@@ -217,13 +217,17 @@ static bool check_short_years(CsvDates *dates, int column, Error *error)
         return fail_at_witness(dates, column, survey->short_years, error,
                                ", %s; write the year with four digits",
                                "whose number counts up like a day, and not like a year");
-    if (dates->columns[column].order == READ_YMD || !survey->near_century[0].count ||
-        !survey->near_century[1].count)
+    const char *trained = dates->columns[column].trained;
+    DateWitness early = survey->early_years;
+    if (dates->columns[column].order == READ_YMD || !survey->late_years.count ||
+        (!early.count && !(trained && strstr(trained, " early"))))
         return true;
-    return fail_at_witness(
-        dates, column, survey->near_century[1], error,
-        ", and line %" PRId64 " has %s, which would be a century before; write the years with four digits",
-        survey->near_century[0].line, csv_quote(dates->csv, survey->near_century[0].cell).text);
+    Label reason = early.count ? label_printf("line %" PRId64 " has %s", early.line,
+                                              csv_quote(dates->csv, early.cell).text)
+                               : label_printf("training had years before %d", FIRST_SHORT_YEAR + 20);
+    return fail_at_witness(dates, column, survey->late_years, error,
+                           ", which could be in either century, since %s; write the years with four digits",
+                           reason.text);
 }
 
 /* Makes the column's choices that this cell is the first to need. */
@@ -432,7 +436,8 @@ Label csv_date_format(CsvDates *dates, int column)
         survey->ordered && !dates->given && !shown_order(survey) && !order_from_elsewhere(dates, column);
     /* Weights that are trained further keep their clock. */
     TimeZones zones = dates->columns[column].zones.is_known ? dates->columns[column].zones : survey->zones;
-    return label_printf("%s%s", spell_reading(is_open ? READ_AS_IS : reading, survey->separator).text,
+    return label_printf("%s%s%s", spell_reading(is_open ? READ_AS_IS : reading, survey->separator).text,
+                        survey->early_years.count ? " early" : "",
                         survey->zones.is_known  ? format_time_zones(zones).text
                         : survey->in_local_time ? " local"
                                                 : "");

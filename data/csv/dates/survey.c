@@ -58,12 +58,14 @@ DateReading likeliest_unit(const DateSurvey *survey)
     return best;
 }
 
-static void add_short_year(ColumnSurvey *column, int year)
+static void add_year(ColumnSurvey *column, int year, bool is_short)
 {
-    int age = (year + 100 - FIRST_SHORT_YEAR % 100) % 100;
-    witness(column, &column->survey->short_years);
-    if (age < 10 || age >= 90)
-        witness(column, &column->survey->near_century[age >= 90]);
+    if (is_short)
+        witness(column, &column->survey->short_years);
+    if (is_short && year >= FIRST_SHORT_YEAR + 80)
+        witness(column, &column->survey->late_years);
+    if (year < FIRST_SHORT_YEAR + 20)
+        witness(column, &column->survey->early_years);
 }
 
 static bool add_ordered(ColumnSurvey *column, const WrittenDate *written)
@@ -83,9 +85,10 @@ static bool add_ordered(ColumnSurvey *column, const WrittenDate *written)
     survey->year_first += year_first;
     if (day_first != month_first || !day_first)
         witness(column, &survey->only[day_first ? READ_DMY : month_first ? READ_MDY : READ_YMD]);
+    add_year(column, written->has_short_year ? full_year(written->fields[2]) : written->fields[2],
+             written->has_short_year);
     if (written->has_short_year) {
         survey->has_value[0][written->fields[0]] = survey->has_value[1][written->fields[2]] = true;
-        add_short_year(column, written->fields[2]);
         survey->terse += written->separator != '/' && column->cell.size < sizeof "31.12.24" - 1;
     }
     return true;
@@ -98,8 +101,8 @@ static bool add_plain(ColumnSurvey *column, const WrittenDate *written)
     Moment moment;
     if (read_date(written, READ_AS_IS, &moment))
         return false;
-    if (written->has_short_year)
-        add_short_year(column, date.year);
+    if (!moment.lacks_date)
+        add_year(column, date.year, written->has_short_year);
     survey->remote += !moment.lacks_date && (date.year < 1500 || (date.year >= 2400 && date.year < 9999));
     if (moment.precision >= TIME_IN_DAYS && !moment.lacks_date) {
         survey->whole_dates++;

@@ -31,9 +31,11 @@ typedef struct {
     int64_t whole_dates, swappable;    /* the latter have a day that could be a month */
     int64_t month_changes, next_years; /* from one like Mar-24 to the next; the latter keep the month */
 
-    DateWitness short_years, near_century[2]; /* in the first and last decades of those with two digits */
-    int64_t terse;         /* with a short year, and like a version or a code: 3.9.13, 4-8-15, OUT-12 */
-    unsigned terse_months; /* a bit for each month that those of the last kind name */
+    DateWitness short_years,
+        late_years;          /* with two digits; the latter in the last twenty that can have them */
+    DateWitness early_years; /* in the first twenty, or before */
+    int64_t terse;           /* with a short year, and like a version or a code: 3.9.13, 4-8-15, OUT-12 */
+    unsigned terse_months;   /* a bit for each month that those of the last kind name */
 
     /* Of plain numbers: */
     int64_t numbers, votes[READING_COUNT], fits[READING_COUNT];

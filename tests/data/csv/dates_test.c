@@ -143,7 +143,7 @@ Test(dates, a_column_settles_what_a_cell_leaves_open)
          "t.csv:3: column 'date' has '01/14/2024', with the month first, but line 2"},
         {"24-01-15\n24-01-16\n24-01-31", "or `ymd`"},
         {"15-01-24\n16-01-24\n31-01-24", "2024-01-15|2024-01-16|2024-01-31"},
-        {"31/12/48\n30/12/51", "a century before"},
+        {"31/12/48\n30/12/51", "t.csv:2: column 'date' has '31/12/48', which could be in either century"},
         {"Mar-10\nMar-11\nMar-12\nMar-13\nMar-14\nMar-15\nMar-16", "counts up like a day"},
         {"20240130\n20240131\n20240231", "t.csv:4: column 'date' has '20240231', which the calendar"},
         {"240610\n240701", "t.csv:2: column 'date' has '240610', which is no date"},
@@ -177,6 +177,8 @@ Test(dates, follow_the_key_then_the_file_then_training)
     cr_expect_str_eq(read_as("24-01-31", 0, "y-m-d"), "2024-01-31");
     cr_expect_str_eq(read_as("8640000000", 0, "milliseconds"), "1970-04-11");
     cr_expect_str_eq(read_as("1735603200", 0, "milliseconds"), "2024-12-31");
+    cr_expect_str_eq(read_as("14/03/45", 0, "d/m/y"), "2045-03-14");
+    assert_contains(read_as("14/03/45", 0, "d/m/y early"), "since training had years before 1970");
     assert_contains(read_as("03/04/2025", 0, "d.m.y"), "date_order");
     assert_contains(read_as("03/04/2025;04/13/2025", 0, "d/m/y"), "date_order");
     read_as("2024-01-01 10:00", 0, "plain utc 0 0");
