@@ -363,7 +363,7 @@ static const char *compare_clocks(const DateColumn *column)
 {
     const char *trained = column->trained ? column->trained : "";
     TimeZones zones = column->zones;
-    bool had_offsets = strstr(trained, " utc"), was_local = strstr(trained, " local");
+    bool had_offsets = strstr(trained, " utc"), was_local = !had_offsets && strstr(trained, " times");
     bool is_in_utc = column->unit >= READ_SECONDS || (column->clock_lines[true] && !column->has_other_offset);
     if (had_offsets && column->clock_lines[false])
         return "times without a zone";
@@ -390,8 +390,7 @@ static void note_clock(const DateColumn *column, const Notes *notes, const char 
     else if (column->reads_clock && column->has_other_offset)
         add_note(notes, NOTE_INFO, "%s has time zones; its hours and days are the local ones, as written",
                  where);
-    bool had_times =
-        column->trained && (strstr(column->trained, " utc") || strstr(column->trained, " local"));
+    bool had_times = column->trained && strstr(column->trained, " times");
     if (had_times && column->has_cells && !column->unit && !column->clock_lines[false] &&
         !column->clock_lines[true])
         add_note(notes, NOTE_WARNING,
@@ -436,9 +435,7 @@ Label csv_date_format(CsvDates *dates, int column)
         survey->ordered && !dates->given && !shown_order(survey) && !order_from_elsewhere(dates, column);
     /* Weights that are trained further keep their clock. */
     TimeZones zones = dates->columns[column].zones.is_known ? dates->columns[column].zones : survey->zones;
-    return label_printf("%s%s%s", spell_reading(is_open ? READ_AS_IS : reading, survey->separator).text,
-                        survey->early_years.count ? " early" : "",
-                        survey->zones.is_known  ? format_time_zones(zones).text
-                        : survey->in_local_time ? " local"
-                                                : "");
+    return label_printf("%s%s%s%s", spell_reading(is_open ? READ_AS_IS : reading, survey->separator).text,
+                        survey->early_years.count ? " early" : "", survey->has_times ? " times" : "",
+                        survey->zones.is_known ? format_time_zones(zones).text : "");
 }

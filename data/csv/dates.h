@@ -20,5 +20,5 @@ void csv_note_dates(const CsvDates *dates);
 
 /* These two read the whole table, once. */
 const DateSurvey *csv_date_survey(CsvDates *dates, int column);
-/* For an input's `date_formats` (docs/formats.md), such as "d/m/y early local" or "milliseconds". */
+/* For an input's `date_formats` (docs/formats.md), such as "d/m/y early times" or "milliseconds". */
 Label csv_date_format(CsvDates *dates, int column);

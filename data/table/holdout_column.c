@@ -83,6 +83,11 @@ bool holdout_column_read(HoldoutColumn *reader, double *value, Error *error)
         *value = hash_group(reader, cell);
         return true;
     }
+    if (!reader->values->are_times && !cell_is_number(cell))
+        return csv_fail(&csv->row, error,
+                        "column '%s' has %s, but the holdout's `latest` reads it, for dates or numbers; "
+                        "correct the cell, or name another column",
+                        name, csv_quote(csv, cell).text);
     if (reader->values->are_times ? read_time(reader, value, error)
                                   : csv_number(csv, reader->column, value, error))
         return true;

@@ -47,6 +47,20 @@ Test(dates, new_rows_are_read_as_training_read_its_own)
     dfrun_fails(2, "gives 12 classes by itself", "check model.yaml --set inputs.month.classes=auto");
 }
 
+Test(dates, midnights_are_as_good_as_days)
+{
+    scratch_text("new.csv", "date\n2024-01-02\n");
+    for (int hour = 0; hour < 2; hour++) {
+        scratch_text(
+            "sales.csv",
+            label_printf("date,sales\n2024-01-01T%02d:00,1\n2024-01-02T00:00,2\n2024-01-03T00:00,3\n", hour)
+                .text);
+        dfrun_ok("train model.yaml --out run%d --set train.batch_size=2", hour);
+        cr_assert_eq(strstr(dfrun_ok("predict run%d --data new.csv", hour).err, "taken for midnight") != NULL,
+                     hour);
+    }
+}
+
 Test(dates, further_training_keeps_their_order_unless_its_table_shows_another)
 {
     dfrun_ok("train model.yaml --out run");

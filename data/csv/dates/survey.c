@@ -132,7 +132,7 @@ static void add_cell(ColumnSurvey *column)
         survey->dates++;
         if (written.clock.has_offset)
             time_zones_add(&survey->zones, written.clock.offset);
-        survey->in_local_time += !written.clock.has_offset && written.clock.precision > TIME_IN_DAYS;
+        survey->has_times |= written.clock.seconds != 0;
     }
 }
 

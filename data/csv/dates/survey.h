@@ -15,8 +15,8 @@ typedef struct {
     int64_t cells;  /* that are not missing; the survey leaves a column early if few of them are dates */
     int64_t dates;  /* that can be read in some way, and are no plain numbers */
     int64_t remote; /* those that lie centuries from now */
-    int64_t in_local_time; /* with a time of day, but no offset */
-    TimeZones zones;       /* of those that have one */
+    bool has_times; /* other than midnight */
+    TimeZones zones;
 
     /* Of those like 03/04/2025: */
     int64_t ordered;

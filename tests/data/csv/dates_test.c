@@ -183,7 +183,7 @@ Test(dates, follow_the_key_then_the_file_then_training)
     assert_contains(read_as("03/04/2025;04/13/2025", 0, "d/m/y"), "date_order");
     read_as("2024-01-01 10:00", 0, "plain utc 0 0");
     assert_contains(note_text(), "without a zone, unlike in training");
-    read_as("2024-01-01", 0, "plain local");
+    read_as("2024-01-01", 0, "plain times");
     assert_contains(note_text(), "taken for midnight");
 }
 
@@ -227,7 +227,7 @@ Test(dates, give_the_hour_on_the_clock_that_training_had)
         {"plain utc 330 330", "23:00-01:00", "5", "another zone than it names"},
         {"plain utc 60 120", "09:00Z", "10", "in another zone, unlike in training"},
         {"plain utc -480 540", "09:00Z", "9", "all times in UTC, unlike in training"},
-        {"plain local", "09:00+02:00", "9", "with a zone, unlike in training"},
+        {"plain times", "09:00+02:00", "9", "with a zone, unlike in training"},
     };
     for (int k = 0; k < COUNT_OF(cases); k++) {
         size_t told = strlen(note_text());
@@ -384,5 +384,6 @@ Test(holdout, a_column_that_cannot_divide_the_rows_is_refused)
     assert_contains(held_rows("x,t\n1,2024-01-31\n2,NA\n", 0.3, "t", NULL),
                     "t.csv:3: column 't' has no value");
     assert_contains(held_rows("x,t\n1,10:00\n2,11:00\n", 0.3, "t", NULL), "a time without a date");
-    assert_contains(held_rows("x,t\n1,early\n2,late\n", 0.3, "t", NULL), "`latest` reads it");
+    assert_contains(held_rows("x,t\n1,early\n2,late\n", 0.3, "t", NULL),
+                    "'early', but the holdout's `latest` reads it");
 }
