@@ -287,6 +287,25 @@ static void warn_of_groups_as_classes(const DataSpec *spec, const Notes *notes)
     arena_free(&arena);
 }
 
+/* take_groups does that only if it has no other choice. */
+static void warn_of_untrained_class(const GroupSplitter *splitter, const bool *is_held, const Notes *notes)
+{
+    Stratum *strata = allocate((size_t)splitter->stratum_count, sizeof *strata);
+    for (const KeyedRow *row = splitter->rows; row < splitter->rows + splitter->source->rows; row++) {
+        strata[row->stratum].rows++;
+        strata[row->stratum].held += is_held[row->row];
+    }
+    bool is_untrained = false;
+    for (const Stratum *stratum = strata; stratum < strata + splitter->stratum_count; stratum++)
+        is_untrained |= stratum->rows && stratum->held == stratum->rows;
+    free(strata);
+    if (is_untrained)
+        add_note(notes, NOTE_WARNING,
+                 "one group of '%s' has all rows of a class, and is held out, so that class cannot be "
+                 "learned; name a column with more groups, or remove `groups`",
+                 splitter->spec->sources[SPLIT_EVAL].groups);
+}
+
 static bool refuse_one_value(const SourceSpec *named, const Holdout *holdout, Error *error)
 {
     if (named->groups)
@@ -323,6 +342,7 @@ static bool split_by_column(GroupSplitter *splitter, const Notes *notes, int64_t
         for (int64_t at = 0; at < rows; at = end_of_group(splitter, at))
             holdout->groups[is_held[splitter->rows[at].row] ? SPLIT_EVAL : SPLIT_TRAIN]++;
         warn_of_groups_as_classes(splitter->spec, notes);
+        warn_of_untrained_class(splitter, is_held, notes);
     } else {
         take_latest(splitter, wanted, is_held, holdout);
     }

@@ -374,6 +374,19 @@ Test(holdout, groups_stay_whole_in_any_order_and_spelling)
     cr_expect_eq(groups, 10);
 }
 
+Test(holdout, groups_that_take_a_whole_class_from_training_are_warned_of)
+{
+    const char *texts[] = {"x,g,y\n1,a,0\n2,a,1\n3,b,0\n4,b,1\n", "x,g,y\n1,a,0\n2,a,0\n3,b,1\n4,b,1\n"};
+    for (int k = 0; k < COUNT_OF(texts); k++) {
+        DataSpec *spec = table_spec(texts[k]);
+        add_columns(spec, "x", "x", 0);
+        add_columns(spec, "y", "y", 2)->role = INPUT_TARGET;
+        spec->sources[SPLIT_EVAL] = (SourceSpec){SOURCE_HOLDOUT, .holdout = 0.5, .groups = "g"};
+        read_rows(spec, SPLIT_EVAL, 0);
+        cr_expect_eq(strstr(note_text(), "that class cannot be learned") != NULL, k, "%s", note_text());
+    }
+}
+
 Test(holdout, a_column_that_cannot_divide_the_rows_is_refused)
 {
     assert_contains(held_rows("x,g\n1,7\n2,7.0\n3,7\n", 0.3, NULL, "g"), "all rows are of one group");
