@@ -36,7 +36,9 @@ size_t hash_row_scratch_size(const DataSpec *spec)
 static uint64_t hash_targets(RowSource *source, const DataSpec *spec, void *scratch)
 {
     uint64_t hash = 0;
-    for (int64_t row = 0; spec->sources[SPLIT_TRAIN].kind == SOURCE_CSV && row < source->rows; row++)
+    /* Windows overlap, so that would read each cell many times over. */
+    bool has_own_rows = spec->sources[SPLIT_TRAIN].kind == SOURCE_CSV && !reads_series(spec);
+    for (int64_t row = 0; has_own_rows && row < source->rows; row++)
         hash = hash_row(source, spec, INPUT_TARGET, row, hash, scratch);
     return hash;
 }

@@ -124,6 +124,21 @@ static bool find_known_steps(SeriesView *view, Error *error)
                 input_column(&view->spec->inputs.items[view->target], 0), table->path);
 }
 
+/* One mistyped year can make billions of steps, each of which would be a sample. */
+static bool check_zeros(const SeriesView *view, Error *error)
+{
+    const SeriesTable *table = view->table;
+    double steps = 0;
+    for (int k = 0; view->absent_is_zero && k < table->series.count; k++)
+        steps += fmax((double)(view->known[k].last - view->known[k].first), 0);
+    return steps <= MOST_WINDOWS || fail(error, STATUS_FILE,
+                                         "under `absent: zero` the series of %s, which ends at %s, have over "
+                                         "%s steps; check its first and "
+                                         "last times, or give fewer series",
+                                         table->path, series_format_time(table, table_time(table, 0)).text,
+                                         format_count(MOST_WINDOWS).text);
+}
+
 static bool check_calendar(const SeriesView *view, Error *error)
 {
     for (int k = 0; view->table->frequency.unit == UNIT_NUMBER && k < view->spec->inputs.count; k++) {
@@ -168,7 +183,8 @@ bool series_view_open(SeriesView *view, const DataSpec *spec, Split split, const
     if (view->table)
         arena_adopt(&view->table->arena, &arena);
     arena_free(&arena);
-    return view->table && check_calendar(view, error) && find_known_steps(view, error);
+    return view->table && check_calendar(view, error) && find_known_steps(view, error) &&
+           check_zeros(view, error);
 }
 
 void series_view_close(SeriesView *view)
@@ -207,13 +223,14 @@ int64_t series_note_gaps(const SeriesView *view, const Notes *notes)
         return 0;
     const InputSpec *target = view->target == NONE ? NULL : &view->spec->inputs.items[view->target];
     bool learns_fills = target && target->missing > MISSING_DROP && !view->masks_gaps;
-    add_note(
-        notes, learns_fills ? NOTE_WARNING : NOTE_INFO, "%s: %s step%s no value (the first is %s of %s)%s",
-        table->path, format_count(gaps).text, gaps == 1 ? " has" : "s have",
-        series_format_time(table, series_time(table, first.series, first.origin)).text,
-        series_name(table, first.series).text,
-        learns_fills ? ", and what fills them counts as a target; weigh the loss by an input `as: missing`"
-                     : "");
+    add_note(notes, learns_fills ? NOTE_WARNING : NOTE_INFO, "%s: %s step%s no value (the first is %s%s%s)%s",
+             table->path, format_count(gaps).text, gaps == 1 ? " has" : "s have",
+             series_format_time(table, series_time(table, first.series, first.origin)).text,
+             table->key_names.count ? " of " : "",
+             table->key_names.count ? series_name(table, first.series).text : "",
+             learns_fills
+                 ? ", and what fills them counts as a target; weigh the loss by an input `as: missing`"
+                 : "");
     return gaps;
 }
 
@@ -225,21 +242,31 @@ typedef struct {
     int64_t last_visible;
 } Track;
 
-static void gather(Track track, StepRange steps, double *values)
+/* Gives each value that is NaN that of its step, if there is one. Returns whether any is still NaN. */
+static bool gather_into_gaps(Track track, StepRange steps, double *values)
 {
     const SeriesView *view = track.view;
     StepRange zeros = {NEVER, -NEVER};
     if (view->absent_is_zero && view->is_forecast[track.channel])
         zeros = known_steps(view, track.series);
     const SeriesRow *row = series_row_from(track.series, steps.first);
-    for (int64_t step = steps.first; step <= steps.last; step++, values++) {
-        if (step > track.last_visible)
-            *values = NAN;
-        else if (row < track.series->end && row->step == step)
-            *values = series_cell(view->table, row++, track.channel);
-        else
-            *values = step >= zeros.first && step <= zeros.last ? 0 : NAN;
+    bool has_gaps = steps.last > track.last_visible;
+    for (int64_t step = steps.first; step <= min_i64(steps.last, track.last_visible); step++, values++) {
+        const SeriesRow *own = row < track.series->end && row->step == step ? row++ : NULL;
+        if (isnan(*values) && own)
+            *values = series_cell(view->table, own, track.channel);
+        else if (isnan(*values) && step >= zeros.first && step <= zeros.last)
+            *values = 0;
+        has_gaps |= isnan(*values) != 0;
     }
+    return has_gaps;
+}
+
+static bool gather(Track track, StepRange steps, double *values)
+{
+    for (int64_t k = 0; k <= steps.last - steps.first; k++)
+        values[k] = NAN;
+    return gather_into_gaps(track, steps, values);
 }
 
 static double value_at(Track track, int64_t step)
@@ -254,15 +281,14 @@ double series_view_value(const SeriesView *view, const Series *series, int chann
     return value_at((Track){view, series, channel, NEVER}, step);
 }
 
-static double seasons_before(Track track, int64_t step, int64_t season)
+/* For at most one season of steps. */
+static void gather_earlier_seasons(Track track, StepRange steps, int64_t season, double *values)
 {
-    enum { MOST_SEASONS = 16 };
-    double value = NAN;
-    step -= season * divide_up(max_i64(step - track.last_visible, 1), season);
-    for (int k = 0; k < MOST_SEASONS && isnan(value) && step >= track.series->first->step;
-         k++, step -= season)
-        value = value_at(track, step);
-    return value;
+    enum { MOST_SEASONS = 8 };
+    int64_t back = season * max_i64(divide_up(steps.first - track.last_visible, season), 1);
+    for (int k = 0; k < MOST_SEASONS && steps.last - back >= track.series->first->step; k++, back += season)
+        if (!gather_into_gaps(track, (StepRange){steps.first - back, steps.last - back}, values))
+            return;
 }
 
 static double latest_value(Track track)
@@ -279,9 +305,11 @@ static double latest_value(Track track)
 static void fill_by_seasons(Track track, StepRange steps, int64_t season, double *values)
 {
     int64_t count = steps.last - steps.first + 1;
-    for (int64_t k = 0; k < count; k++)
+    gather_earlier_seasons(track, (StepRange){steps.first, min_i64(steps.last, steps.first + season - 1)},
+                           season, values);
+    for (int64_t k = season; k < count; k++)
         if (isnan(values[k]))
-            values[k] = k >= season ? values[k - season] : seasons_before(track, steps.first + k, season);
+            values[k] = values[k - season];
     for (int64_t k = count - season - 1; k >= 0; k--)
         if (isnan(values[k]))
             values[k] = values[k + season];
@@ -317,9 +345,7 @@ void series_view_read(const SeriesView *view, int index, Window window, int64_t 
         Track track = {view, window.series, *channel, input->season ? window.origin : last_visible};
         if (!input->steps.count && view->is_forecast[*channel])
             values[0] = value_at(track, window.origin);
-        else
-            gather(track, steps, values);
-        if (input->season)
+        else if (gather(track, steps, values) && input->season)
             fill_by_seasons(track, steps, input->season, values);
         for (int64_t k = 0; input->cell_part == CELL_MISSING && k < count; k++)
             values[k] = isnan(values[k]) ? 1 : 0;

@@ -6,6 +6,8 @@
 /* Later than any step, with room for arithmetic. */
 #define NEVER (INT64_MAX / 4)
 
+enum { MOST_WINDOWS = 1 << 27 };
+
 typedef struct {
     int64_t first, last;
 } StepRange;

@@ -83,7 +83,6 @@ static bool refuse_gap(const SeriesView *view, const InputSpec *input, Window wi
 
 static bool push_window(Windows *windows, Window window, Error *error)
 {
-    enum { MOST_WINDOWS = 1 << 27 };
     if (windows->count == windows->capacity) {
         windows->capacity += windows->capacity / 2 + 16;
         Window *items =
@@ -266,10 +265,20 @@ static void note_tally(const Windows *windows, NoteLevel level, Tally tally, con
                  text);
 }
 
+/* As after a long pause, or a mistyped time. */
+static bool history_is_mostly_gaps(const SeriesView *view, Window window)
+{
+    int64_t first = max_i64(window.origin - view->history + 1, known_steps(view, window.series).first),
+            count = 0;
+    for (int64_t step = first; (step = next_known_step(view, window.series, step)) <= window.origin; step++)
+        count++;
+    return 5 * count < window.origin - first + 1;
+}
+
 static bool add_series_ends(Windows *windows, Error *error)
 {
     const SeriesView *view = windows->view;
-    Tally empty = {0}, ended = {0}, late = {0}, young = {0};
+    Tally empty = {0}, ended = {0}, late = {0}, young = {0}, sparse = {0};
     vec_each (const Series, series, view->table->series) {
         StepRange known = known_steps(view, series);
         tally(&empty, series, known.first == NEVER);
@@ -280,6 +289,7 @@ static bool add_series_ends(Windows *windows, Error *error)
         tally(&ended, series, has_ended);
         tally(&late, series, window.origin > known.last);
         tally(&young, series, window.origin - known.first + 1 < view->history);
+        tally(&sparse, series, history_is_mostly_gaps(view, window));
         if (!push_window(windows, window, error))
             return false;
     }
@@ -288,6 +298,8 @@ static bool add_series_ends(Windows *windows, Error *error)
     note_tally(windows, NOTE_WARNING, empty, "no value to start from, so no forecast");
     note_tally(windows, NOTE_WARNING, ended,
                "no value for too long before the file's end, so the forecast starts after the last one");
+    note_tally(windows, NOTE_WARNING, sparse,
+               "few values in the history that the net reads; check the last times");
     note_tally(windows, NOTE_INFO, late,
                "no value at the file's end; the forecast starts after that all the same");
     note_tally(windows, NOTE_INFO, young,

@@ -118,6 +118,16 @@ Test(series, fill_their_gaps_from_the_past)
                     "10,ended,0,0,0,0\n10,gappy,0,18,0,20\n10,late,2,3,4,0\n");
 }
 
+Test(series, survive_a_mistyped_year)
+{
+    write_repeater("", "");
+    write_times("d.csv", "2024-01-01 00:00:00|2024-01-01 00:00:01|2024-01-01 00:00:02|2204-01-01 00:00:03");
+    assert_contains(dfrun_ok("predict m.yaml --data d.csv --set inputs.past.steps=[-9,0]").err,
+                    "check the last times");
+    dfrun_fails(3, "which ends at 2204-01-01 00:00:03",
+                "predict m.yaml --data d.csv --set data.train.absent=zero");
+}
+
 Test(series, hold_out_the_latest_times_and_score_no_gap)
 {
     write_repeater("", "");

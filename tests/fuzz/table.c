@@ -64,6 +64,38 @@ static void read_as_labels(Arena *arena, Input input)
     verdict(read_labels(&index, cell, (float[COUNT_OF(names)]){0}, &error), &error);
 }
 
+static void read_as_series(Arena *arena)
+{
+    static const char forecast[] =
+        "inputs:\n"
+        "  past: {column: x2, steps: [-4, 0], season: 2}\n"
+        "  day: {column: x1, as: time, steps: [1, 2]}\n"
+        "  x2: {steps: [1, 2], missing: 0}\n"
+        "  gaps: {column: x2, steps: [1, 2], as: missing}\n"
+        "data: {train: {csv: table.csv, time: x1, series: kind}, eval: {holdout: 0.3}}\n"
+        "net:\n"
+        "  - {op: concat, in: [past, day]}\n"
+        "  - {op: linear, name: l, out_features: 2}\n"
+        "  - {op: mae, in: [l, x2, gaps]}\n";
+    const bool all[] = {true, true, true, true};
+    Error error = {0};
+    Setup setup;
+    REQUIRE(setup_open(&setup, put_file(arena, "series.yaml", text_input(forecast)), (OverrideVec){0},
+                       (EarlierRun){0}, &unheard_notes, &error),
+            &error);
+    for (Split split = SPLIT_TRAIN; split < SPLIT_COUNT; split++)
+        if (verdict(setup_split(&setup, split, all, &error), &error))
+            read_samples(setup.data[split]);
+    dataset_close(setup.data[SPLIT_EVAL]);
+    setup.data[SPLIT_EVAL] = NULL;
+    SourceSpec *sources = setup.model->data.sources;
+    sources[SPLIT_EVAL] =
+        (SourceSpec){SOURCE_CSV, .file = sources[SPLIT_TRAIN].file, .keeps_every_row = true};
+    if (verdict(setup_split(&setup, SPLIT_EVAL, all, &error), &error))
+        read_samples(setup.data[SPLIT_EVAL]);
+    setup_close(&setup);
+}
+
 bool fuzz_csv(Input input)
 {
     Arena arena = {0};
@@ -71,6 +103,7 @@ bool fuzz_csv(Input input)
     SourceSpec source = {SOURCE_CSV, .file.path = put_file(&arena, "table.csv", input)};
     verdict(profile_table(&arena, &source, NULL, &unheard_notes, &(TableProfile){0}, &error), &error);
     read_as_labels(&arena, input);
+    read_as_series(&arena);
     Setup setup;
     bool ok = open_setup(&arena, &setup, NULL, &error) && learn_from_table(&setup, &error);
     if (ok)

@@ -92,9 +92,16 @@ static bool lists_only_events(const Study *study)
 }
 
 /* Small enough to be evaluated often, and to leave training the recent past. */
-static double holdout_for(int64_t values)
+static double holdout_for(int64_t values, int64_t horizon)
 {
-    return values < 5000 ? 0.2 : values < 200000 ? 0.1 : values < 1000000 ? 0.05 : 0.02;
+    static const double shares[] = {0.1, 0.05, 0.02, 0.01}, most_forecasts = 1e6;
+    if (values < 5000)
+        return 0.2;
+    int k = 0;
+    while (k + 1 < COUNT_OF(shares) &&
+           shares[k] * (double)values * (double)max_i64(horizon, 20) > most_forecasts)
+        k++;
+    return shares[k];
 }
 
 /* The variance of the changes over `lag` steps, which a steady trend leaves as it is, and the count of those.
@@ -130,9 +137,8 @@ static double compare_lag(const Study *study, int64_t lag, int64_t shorter, int6
         const Series *series = &table->series.items[k];
         int64_t counts[3];
         double at_lag = variance_of_changes(study, series, lag, &counts[0]);
-        double around = (variance_of_changes(study, series, shorter, &counts[1]) +
-                         variance_of_changes(study, series, longer, &counts[2])) /
-                        2;
+        double around = sqrt(variance_of_changes(study, series, shorter, &counts[1])) *
+                        sqrt(variance_of_changes(study, series, longer, &counts[2]));
         int64_t count = min_i64(counts[0], min_i64(counts[1], counts[2]));
         if (count < FEWEST_PAIRS)
             continue;
@@ -149,7 +155,7 @@ static bool shows_season(const Study *study, int64_t season, double *depth)
 {
     int64_t aside = max_i64(season / 4, 1), pairs;
     *depth = compare_lag(study, season, season - aside, season + aside, &pairs);
-    return *depth < fmax(fmin(1 - 2 / sqrt((double)pairs), 0.95), 0.7);
+    return *depth < fmax(fmin(1 - 2 / sqrt((double)pairs), 0.98), 0.7);
 }
 
 /* With no calendar to go by, the evidence must be strong. */
@@ -208,6 +214,7 @@ static void measure_series(Study *study)
     double *lengths = allocate((size_t)table->series.count, sizeof *lengths);
     double *changes = allocate((size_t)table->series.count, sizeof *changes);
     int trained = 0, changing = 0;
+    int64_t nonzero = 0;
     vec_each (const Series, series, table->series) {
         StepRange known = known_steps(&study->view, series);
         int64_t length = min_i64(known.last, study->last_trained) - known.first + 1, values = 0;
@@ -220,6 +227,7 @@ static void measure_series(Study *study)
             bool follows_zero = study->view.absent_is_zero && values && row[-1].step < row->step - 1;
             travel += !values++ ? 0 : follows_zero ? fabs(value) + fabs(before) : fabs(value - before);
             before = value;
+            nonzero += value != 0;
         }
         if (length < 1)
             continue;
@@ -233,6 +241,7 @@ static void measure_series(Study *study)
     qsort(changes, (size_t)changing, sizeof *changes, compare_doubles);
     analysis->training_steps = trained ? (int64_t)lengths[trained * 3 / 4] : 0;
     analysis->least_change = changing ? changes[changing / 10] : 1;
+    analysis->is_intermittent = (double)nonzero < 0.8 * (double)analysis->training_values;
     free(lengths);
     free(changes);
 }
@@ -249,6 +258,11 @@ static void tell_findings(const Study *study)
              series_format_time(table, table_time(table, first)).text,
              series_format_time(table, table_time(table, study->view.last_known)).text,
              format_steps(analysis->frequency, 1).text);
+    if (analysis->frequency.unit == UNIT_NUMBER && !study->scaffold->flags->time)
+        add_note(notes, NOTE_WARNING,
+                 "no column reads as dates, so '%s' is taken to count the steps; if it does not, "
+                 "name the times with --time",
+                 table->time_name);
     if (table->key_names.count)
         add_note(notes, NOTE_INFO, "there are %s series, told apart by %s",
                  format_count(table->series.count).text, list_names(table->key_names).text);
@@ -260,8 +274,11 @@ static void tell_findings(const Study *study)
             "'%s' has small counts but no 0, and many steps have no row, so those count as 0; if they are "
             "unknown, remove `absent: zero` from the model",
             analysis->target);
-    else
-        series_note_gaps(&study->view, notes);
+    else if (series_note_gaps(&study->view, notes) > table->row_count / 10)
+        add_note(notes, NOTE_INFO,
+                 "every step gets a forecast, even one that never has a value; if a step without a row means "
+                 "0, as "
+                 "when a shop is closed, add `absent: zero` beside `csv`");
     if (analysis->season > 1)
         add_note(notes, NOTE_INFO, "a season is %s, and last season's values are the baseline",
                  format_steps(analysis->frequency, analysis->season).text);
@@ -316,7 +333,7 @@ static bool study_table(Study *study, Error *error)
     if (analysis->table.source.absent_is_zero && !read_series(study, error))
         return false;
     analysis->frequency = study->view.table->frequency;
-    analysis->holdout = holdout_for(profile->rows);
+    analysis->holdout = holdout_for(profile->rows, analysis->horizon);
     study->last_trained = first_held_step(&study->view, analysis->holdout) - 1;
     measure_series(study);
     if (!check_length(study, error))
@@ -339,7 +356,7 @@ static void describe_example(Scaffold *scaffold, ForecastAnalysis *analysis)
     analysis->season = 7;
     analysis->training_values = analysis->training_steps = 500;
     analysis->seasons = choose_seasons(analysis);
-    analysis->holdout = holdout_for(analysis->training_values);
+    analysis->holdout = holdout_for(analysis->training_values, analysis->horizon);
     analysis->least_change = 1;
 }
 

@@ -18,6 +18,7 @@ typedef struct {
     int64_t training_values;
     int64_t training_steps; /* of a typical series */
     double least_change;    /* from step to step, on average, in one of the quietest series */
+    bool is_intermittent;   /* many values are 0 */
 } ForecastAnalysis;
 
 /* Reads the whole table, and says what it found. Without --data, it describes an example. */

@@ -41,11 +41,13 @@ static void write_vars(const ForecastWriter *writer)
         "  dropout: 0.1\n"
         "  lr: 3e-3\n"
         "  mirrored: %g # up to 0.5: the share of windows that train upside down, so that a trend may turn\n"
+        "  smoothness: %d # of the loss: near 0 it aims at the median, and from about 10 at the mean\n"
         "  past: [1 - $seasons * $season, 0] # step 0 is the last that is known\n"
         "  future: [1, $horizon]\n\n",
         analysis->horizon, format_steps(analysis->frequency, 1).text, analysis->season,
         analysis->season == 1 ? "; 1 is none" : "", analysis->seasons, analysis->least_change / 4,
-        choose_width(analysis), analysis->training_steps < 1000 ? 0.5 : 0);
+        choose_width(analysis), analysis->training_steps < 1000 && !analysis->is_intermittent ? 0.5 : 0,
+        analysis->is_intermittent ? 10 : 1);
 }
 
 static void add_embedding(ForecastWriter *writer, const char *input)
@@ -215,7 +217,8 @@ static void write_net(const ForecastWriter *writer)
         "  - {op: mean, name: lacking, in: past_gaps, dim: 1, keepdim: true}\n"
         "  - {op: formula, name: weight, value: counted * (1 - lacking) * (1 - lacking)}\n"
         "  - {op: formula, name: error, value: (forecast - actual) / scale / (0.2 + 2 * by_trend.unrest)}\n"
-        "  - {op: formula, name: smooth_error, value: sqrt(error * error + 1) - 1}\n"
+        "  - {op: formula, name: smooth_error, value: sqrt(error * error + $smoothness * $smoothness) - "
+        "$smoothness}\n"
         "  - {op: mean_loss, name: loss, in: [smooth_error, weight]}\n");
     for (int k = 0; k < COUNT_OF(metrics); k++)
         text_printf(text, "  - {op: %s, in: [prediction, actual, counted], baseline: last_season_%s}\n",
@@ -228,11 +231,13 @@ static void write_net(const ForecastWriter *writer)
 
 static void write_recipe(const ForecastWriter *writer)
 {
-    enum { EVALUATIONS = 20 };
+    enum { EVALUATIONS = 20, MOST_FORECASTS = 4096 };
     const ForecastAnalysis *analysis = writer->analysis;
     int64_t values = analysis->training_values;
+    int largest = values < 100 ? 16 : values < 2000 ? 32 : 64;
     /* A long horizon makes each window a batch by itself. */
-    int largest = values < 100 ? 16 : values < 2000 || analysis->horizon > 200 ? 32 : 64;
+    while (largest > 4 && largest * analysis->horizon > MOST_FORECASTS)
+        largest /= 2;
     int steps = values < 500 ? 400 : values < 2000 ? 1000 : values < 50000 ? 2000 : 4000;
     text_printf(&writer->scaffold->text,
                 "train:\n"
