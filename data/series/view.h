@@ -61,4 +61,4 @@ int64_t series_note_gaps(const SeriesView *view, const Notes *notes);
 double series_view_value(const SeriesView *view, const Series *series, int channel, int64_t step);
 /* An input's raw sample, [columns, steps], with NaN in the gaps that only its `missing` can fill. All that
  * the table has after `last_visible` counts as such a gap. Several threads may call it at once. */
-void series_view_read(const SeriesView *view, int input, Window window, int64_t last_visible, double *values);
+void series_view_read(const SeriesView *view, int index, Window window, int64_t last_visible, double *values);
