@@ -77,6 +77,9 @@ static bool read_numbers(Loading *loading, InputReader *reader, Values *values, 
             number = 0;
         if (!csv_check_number(loading->csv, input, column, number, error))
             return false;
+        /* Equal cells must keep one rank, before and after a large number has widened the rest. */
+        if (input->is_quantile && input->cell_part != CELL_TIME && fabs(number) <= largest_exact)
+            number = (float)number;
         if (values->type == SCALAR_F32 && fabs(number) > largest_exact &&
             !widen_to_f64(loading, values, at, error))
             return false;

@@ -40,6 +40,14 @@ Test(columns, quantiles_give_ranks_that_outliers_do_not_move)
     assert_contains(note_text(), "t.csv:3: column 'b' has 70, far outside the 0 to 1 of training");
 }
 
+Test(columns, equal_cells_have_one_rank_around_a_number_that_no_float_holds)
+{
+    DataSpec *spec = table_spec("a,b\n1,0.1\n2,0.1\n1e9,0.1\n3,0.1\n4,0.7\n");
+    add_columns(spec, "x", "a|b", 0)->is_quantile = true;
+    learn(spec);
+    cr_assert_str_eq(read_rows(spec, SPLIT_TRAIN, 0), "0 0.375; 0.25 0.375; 1 0.375; 0.5 0.375; 0.75 1");
+}
+
 Test(columns, a_rank_leads_back_to_its_value)
 {
     for (uint64_t seed = 0; seed < 50; seed++) {
