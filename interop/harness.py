@@ -46,7 +46,8 @@ class Case(unittest.TestCase):
 
     def predict(self, model: Path, weights: Path | str, *flags: object) -> NDArray[np.float32]:
         self.dfrun("predict", model, "--weights", weights, "--to", "predicted.npy", *flags)
-        return np.load(self.folder / "predicted.npy")
+        predicted: NDArray[np.float32] = np.load(self.folder / "predicted.npy")
+        return predicted
 
     def training_losses(self, run: str) -> list[float]:
         records = map(json.loads, (self.folder / run / "metrics.jsonl").read_text().splitlines())

@@ -1,12 +1,14 @@
 """Exports pass ONNX's checker, and onnxruntime agrees with `dfrun predict`."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from harness import HERE, Case
 
@@ -28,7 +30,7 @@ train: {batch_size: 2, epochs: 5}
 TABLE = "height,weight,colour,price\n150,50,red,10\n180,,blue,200\n165,70,red,35\n,90,green,900\n"
 
 # Formulas and layers, with what they give in doubles.
-FUNCTIONS = {
+FUNCTIONS: dict[str, Callable[[NDArray[np.float64]], NDArray[Any]]] = {
     "formula, value: expm1(x)": np.expm1,
     "formula, value: log1p(x)": np.log1p,
     "formula, value: softplus(x)": lambda x: np.logaddexp(x, 0),
