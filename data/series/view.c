@@ -284,9 +284,9 @@ double series_view_value(const SeriesView *view, const Series *series, int chann
 /* For at most one season of steps. */
 static void gather_earlier_seasons(Track track, StepRange steps, int64_t season, double *values)
 {
-    enum { MOST_SEASONS = 8 };
     int64_t back = season * max_i64(divide_up(steps.first - track.last_visible, season), 1);
-    for (int k = 0; k < MOST_SEASONS && steps.last - back >= track.series->first->step; k++, back += season)
+    for (int k = 0; k < MOST_SEASONS_BACK && steps.last - back >= track.series->first->step;
+         k++, back += season)
         if (!gather_into_gaps(track, (StepRange){steps.first - back, steps.last - back}, values))
             return;
 }

@@ -7,6 +7,8 @@
 #define NEVER (INT64_MAX / 4)
 
 enum { MOST_WINDOWS = 1 << 27 };
+/* How far before its window a `season` looks for what fills a gap. */
+enum { MOST_SEASONS_BACK = 8 };
 
 typedef struct {
     int64_t first, last;

@@ -30,12 +30,6 @@ static bool reads_calendar(const DataSpec *spec, const InputSpec *input)
     return input_reads_dates(input) && time_unit(spec) != UNIT_NUMBER;
 }
 
-/* Whose cell an input gets at this step: under `season`, the future repeats the past. */
-static int64_t step_read(const InputSpec *input, int64_t step)
-{
-    return input->season && step > 0 ? step - input->season * divide_up(step, input->season) : step;
-}
-
 static OnnxColumn *find_column(const OnnxColumns *columns, const char *name)
 {
     int index = map_get(&columns->by_name, name);
@@ -45,17 +39,16 @@ static OnnxColumn *find_column(const OnnxColumns *columns, const char *name)
 static void note_reader(OnnxColumns *columns, const InputSpec *input, const char *name)
 {
     Arena *arena = columns->graph->arena;
+    StepRange steps = onnx_steps_read(input);
     OnnxColumn *column = find_column(columns, name);
     if (!column) {
         map_put(arena, &columns->by_name, name, columns->all.count);
-        vec_push(arena, &columns->all, (OnnxColumn){name, .first_step = INT64_MAX, .last_step = INT64_MIN});
+        vec_push(arena, &columns->all, (OnnxColumn){name, .steps = steps});
         column = &vec_last(columns->all);
     }
     column->has_steps |= input->steps.count > 0;
-    for (int64_t step = input_first_step(input); step <= input_last_step(input); step++) {
-        column->first_step = min_i64(column->first_step, step_read(input, step));
-        column->last_step = max_i64(column->last_step, step_read(input, step));
-    }
+    column->steps =
+        (StepRange){min_i64(column->steps.first, steps.first), max_i64(column->steps.last, steps.last)};
 }
 
 /* Every input has a say, since `as: missing` alone does not tell what a column holds. */
@@ -72,11 +65,6 @@ static void mark_text_columns(OnnxColumns *columns)
     }
 }
 
-static int64_t step_count(const OnnxColumn *column)
-{
-    return column->last_step - column->first_step + 1;
-}
-
 OnnxColumns onnx_add_columns(OnnxGraph *graph, const DataSpec *spec, const bool *is_read)
 {
     OnnxColumns columns = {graph, spec};
@@ -86,10 +74,11 @@ OnnxColumns onnx_add_columns(OnnxGraph *graph, const DataSpec *spec, const bool 
     mark_text_columns(&columns);
     vec_each (OnnxColumn, column, columns.all) {
         column->port = onnx_new_name(graph, *column->name ? column->name : "column");
-        vec_push(graph->arena, &graph->inputs,
-                 onnx_port(graph->arena, column->port,
-                           column->is_text ? ONNX__ELEMENT__STRING : ONNX__ELEMENT__DOUBLE,
-                           column->has_steps ? SHAPE(step_count(column)) : (Shape){0}));
+        vec_push(
+            graph->arena, &graph->inputs,
+            onnx_port(graph->arena, column->port,
+                      column->is_text ? ONNX__ELEMENT__STRING : ONNX__ELEMENT__DOUBLE,
+                      column->has_steps ? SHAPE(column->steps.last - column->steps.first + 1) : (Shape){0}));
     }
     return columns;
 }
@@ -161,18 +150,6 @@ static const char *read_column(const OnnxColumns *columns, const InputSpec *inpu
     return input->classes ? check_class_numbers(graph, input, numbers, column->name) : numbers;
 }
 
-static const char *take_steps(OnnxGraph *graph, const InputSpec *input, const OnnxColumn *column,
-                              const char *x)
-{
-    int64_t count = input_step_count(input), *indices = arena_new(graph->arena, int64_t, count);
-    bool takes_all = count == step_count(column);
-    for (int64_t k = 0; k < count; k++) {
-        indices[k] = step_read(input, input_first_step(input) + k) - column->first_step;
-        takes_all &= indices[k] == k;
-    }
-    return takes_all ? x : onnx_gather(graph, x, 1, onnx_int_list(graph, indices, count));
-}
-
 /* "column 'a'", or "one of the columns a, b, …" */
 static const char *message_about(Arena *arena, const InputSpec *input, const char *problem)
 {
@@ -191,20 +168,16 @@ static void drop_rows(OnnxColumns *columns, const char *is_gap)
         columns->is_dropped ? onnx_apply(graph, "Or", columns->is_dropped, has_gap) : has_gap;
 }
 
-/* Leaves only those that the input's `fills` are for. What fills a gap under `season` may lie long before the
- * steps that the file takes. */
+/* Leaves only those that the input's `fills` are for. */
 static const char *settle_gaps(OnnxColumns *columns, const InputSpec *input, const char *x)
 {
     OnnxGraph *graph = columns->graph;
-    if (input->cell_part == CELL_MISSING || (input->fills.count && !input->season))
+    if (input->cell_part == CELL_MISSING || input->fills.count)
         return x;
     const char *is_gap = onnx_apply(graph, "IsNaN", x);
-    if (input->season || (input->missing != MISSING_DROP && input->missing != MISSING_UNKNOWN))
+    if (input->missing != MISSING_DROP && input->missing != MISSING_UNKNOWN)
         return onnx_refuse(graph, x, is_gap,
-                           message_about(graph->arena, input,
-                                         input->season
-                                             ? "has a gap; fill it with the value of a season before"
-                                             : "has an empty cell; fill it in"));
+                           message_about(graph->arena, input, "has an empty cell; fill it in"));
     if (input->missing == MISSING_DROP)
         drop_rows(columns, is_gap);
     return onnx_replace(graph, is_gap, input->classes ? (double)input->classes - 1 : 0, x);
@@ -237,7 +210,7 @@ const char *onnx_read_columns(OnnxColumns *columns, const InputSpec *input)
     const char **parts = arena_new(graph->arena, const char *, count + 1);
     for (int k = 0; k < count; k++) {
         OnnxColumn *column = &columns->all.items[map_get(&columns->by_name, input_column(input, k))];
-        parts[k] = take_steps(graph, input, column, read_column(columns, input, column));
+        parts[k] = onnx_take_steps(graph, input, read_column(columns, input, column), column->steps);
     }
     const char *x = parts[0];
     if (count > 1) {
@@ -262,8 +235,8 @@ Json *onnx_describe_columns(const OnnxColumns *columns)
         if (!column->has_steps)
             continue;
         Json *steps = json_put(about, "steps", json_new_array());
-        json_push(steps, json_new_int(column->first_step));
-        json_push(steps, json_new_int(column->last_step));
+        json_push(steps, json_new_int(column->steps.first));
+        json_push(steps, json_new_int(column->steps.last));
     }
     return all;
 }

@@ -3,15 +3,14 @@
 
 #include "base/json.h"
 #include "formats/onnx/dates.h"
-#include "graph/data.h"
+#include "formats/onnx/steps.h"
 
 typedef struct {
     const char *name, *port;
     bool is_text;
-    /* Of a series: the steps that the port has. Without `has_steps` it has step 0, and no dimension for it.
-     */
+    /* Of a series: the port's steps. Without `has_steps` it has step 0, and no dimension for it. */
     bool has_steps;
-    int64_t first_step, last_step;
+    StepRange steps;
     /* [rows, steps]. Each is made when it is first read. */
     const char *cells, *numbers;
     OnnxMoment moment;
