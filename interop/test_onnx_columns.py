@@ -20,6 +20,7 @@ from harness import HERE, Case
 Table = Mapping[str, Sequence[object]]
 onnxruntime.set_default_logger_severity(4)
 
+DOCS = HERE.parent / "docs"
 NAMES = ["red", "New York", "Café", "Straße", "Co", "CO", "7", "a.b (c)", "東京"]
 SPELLINGS = [
     "RED",
@@ -36,15 +37,16 @@ SPELLINGS = [
     "?",
 ]
 TEXTS = ["Don't STOP, naïve Straße!", "東京タワー 한국어 ok", "ｆｕｌｌ ½ ❤️👍 co\xadop", "", "a " * 20]
+MARKS = re.findall(r"`(.+?)`", re.findall(r"^\| missing \|.*", (DOCS / "data.md").read_text(), re.M)[0])
 PARTS = ["time", "time_of_day", "time_of_year", "hour", "weekday", "day", "month"]
 
 
-def documented_word_classes() -> Callable[[str, int, int], list[int]]:
+def documented_word_classes() -> Callable[[str, int, object], list[int]]:
     """The function that users copy."""
-    blocks = re.findall(r"```python\n(.*?)```", (HERE.parent / "docs/onnx.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```python\n(.*?)```", (DOCS / "onnx.md").read_text(), re.DOTALL)
     scope: dict[str, Any] = {}
     exec(next(block for block in blocks if "def word_classes" in block), scope)
-    function: Callable[[str, int, int], list[int]] = scope["word_classes"]
+    function: Callable[[str, int, object], list[int]] = scope["word_classes"]
     return function
 
 
@@ -53,10 +55,10 @@ class Columns(Case):
         with (self.folder / name).open("w", newline="") as file:
             csv.writer(file).writerows([table, *zip(*table.values(), strict=True)])
 
-    def train(self, table: Table, inputs: str, net: str, rest: str = "") -> None:
+    def train(self, table: Table, inputs: str, net: str, rest: str = "", source: str = "") -> None:
         self.save("train.csv", table)
         (self.folder / "model.yaml").write_text(
-            f"inputs: {{{inputs}}}\ndata: {{train: {{csv: train.csv}}}}\nnet: [{net}]\n{rest}\n"
+            f"inputs: {{{inputs}}}\ndata: {{train: {{csv: train.csv{source}}}}}\nnet: [{net}]\n{rest}\n"
             "train: {batch_size: 4, steps: 40, optimizer: {type: adam, lr: 0.03}}\n"
         )
         self.dfrun("train", "model.yaml", "--out=run")
@@ -77,7 +79,7 @@ class Columns(Case):
             elif port.name not in tensors:
                 hashed, about = documented_word_classes(), inputs[port.name]
                 texts = table[about.get("columns", [port.name])[0]]
-                tensors[port.name] = [hashed(str(text), port.shape[1], about["classes"]) for text in texts]
+                tensors[port.name] = [hashed(str(text), port.shape[1], about) for text in texts]
         names = [port.name for port in session.get_outputs()]
         return dict(zip(names, session.run(None, tensors), strict=True))
 
@@ -154,6 +156,11 @@ class Columns(Case):
         written = self.predicted({"tied": [-9, ""], "skewed": [0.5, 900]}, "--output=held")
         self.assert_cells(served, np.transpose(list(written.values())).tolist())
 
+    def test_ranks_beside_a_number_that_no_float_holds(self) -> None:
+        table: Table = {"budget": [5] * 40 + [2e9] + [7] * 40, "rate": [0.1, 0.1, 0.7] * 27}
+        self.train_on_x(table, "ranks: {columns: [budget, rate], transform: quantile}", "ranks")
+        self.assert_same_inputs(table, "ranks")
+
     def test_names(self) -> None:
         rows = 5000
         self.train_on_x(
@@ -168,13 +175,14 @@ class Columns(Case):
             "region: {classes: auto}, listed: {column: region, classes: [eu, na], missing: unknown}, "
             "code: {classes: auto}, amount: {column: code}",
         )
-        self.assert_same_inputs({"name": [*NAMES, *SPELLINGS, "none", "new"]}, "open", "gap")
+        self.assert_same_inputs({"name": [*NAMES, *SPELLINGS, *MARKS, "Nan", "new"]}, "open", "gap")
         self.assert_same_inputs({"shop": [f"SHOP  Number {k}" for k in range(0, rows, 7)]}, "shop")
         self.assert_same_inputs({"region": ["NA", "eu"], "code": ["2.0", "1"]}, "region", "code", "amount")
         self.assert_same_inputs({"region": ["NA", "EU", "N/A", ""]}, "listed")
         for name in ("new", "cO"):
             self.assert_refused({"name": ["red", name]}, "not among its classes", "--output=closed")
         self.assert_refused({"name": ["red", "NA"]}, "empty cell", "--output=closed")
+        self.assert_same_inputs({"code": ["TRUE", "false", "-.5e1"]}, "amount")
         self.assert_refused({"code": ["1,5"]}, "no plain number", "--output=amount")
 
     def test_class_numbers(self) -> None:
@@ -204,6 +212,10 @@ class Columns(Case):
             ["2024", "1999"],
         ):
             self.assert_same_inputs({"t": times}, *PARTS)
+        described = json.loads(
+            self.export("--output=time").get_modelmeta().custom_metadata_map["dfrun.inputs"]
+        )
+        self.assertEqual([described[part]["as"] for part in PARTS], PARTS)
         self.assert_same_inputs({"t": ["9:05", "23:59:59", ""]}, "hour", "time_of_day")
         for cell in ("03/04/2024", "2024-13-01", "2024-01-01T25:00", "1700000000"):
             self.assert_refused({"t": [cell]}, "no ISO 8601 time", "--output=time")
@@ -221,7 +233,7 @@ class Columns(Case):
 
     def test_words(self) -> None:
         self.train_on_x({"note": TEXTS}, "note: {as: words, shape: [8], classes: 4096}")
-        self.assert_same_inputs({"note": TEXTS}, "note")
+        self.assert_same_inputs({"note": [*TEXTS, *MARKS, " n/a ", "nan", "NULL", "Nan", "#NA"]}, "note")
 
     def test_each_kind_of_target_and_dropped_rows(self) -> None:
         x = self.random.normal(size=64)
@@ -329,7 +341,7 @@ class Columns(Case):
         self.assert_close("a mask's logits", served, np.load(self.folder / "logits.npy"), 1e-4)
 
     def assert_forecasts(self, times: Sequence[object], *flags: str) -> None:
-        """Of two shops, whose last 7 steps have a price and an event, but no sales yet."""
+        """Of two shops, whose last 7 steps have a price and an event, but no sales yet. One is new."""
         known = len(times) - 7
         wave = (
             20 + 5 * np.sin(np.arange(len(times)) * 2 * np.pi / 7) + self.random.normal(size=(2, len(times)))
@@ -341,6 +353,7 @@ class Columns(Case):
             "price": self.random.choice(np.array([1.5, 2.5, 4, ""], object), wave.shape),
             "event": self.random.choice(["fair", "sale", ""], wave.shape),
         }
+        grid["sales"][0, known - 3] = grid["sales"][1, : known - 10] = ""
         self.save("train.csv", {name: cells.ravel().tolist() for name, cells in grid.items()})
         known_ahead = "--known=price", "--known=event"
         self.dfrun(
@@ -356,8 +369,28 @@ class Columns(Case):
         served = self.serve(session, windows)["predicted_sales"]
         self.assertEqual(served.shape, (2, 7))
         self.assert_cells(served, [row["predicted_sales"] for row in rows])
-        windows["sales"][0][3] = ""
-        self.assert_refused(windows, "column 'sales' has a gap")
+        windows["sales"][0] = [""] * len(windows["sales"][0])
+        self.assert_refused(windows, "column 'sales' has an empty cell")
+
+    def test_a_season_fills_gaps(self) -> None:
+        seasons = {"all": (-39, 0, 3), "late": (-7, 0, 3), "next": (1, 8, 3), "far": (5, 6, 3)}
+        seasons |= {"across": (-2, 9, 7), "last": (1, 4, 1), "early": (-30, -20, 4)}
+        inputs = "".join(
+            f"{n}: {{column: y, steps: [{a}, {b}], season: {s}}}, " for n, (a, b, s) in seasons.items()
+        )
+        values = self.random.normal(size=(200, 40)).round(3)
+        values[:, :-1][self.random.random((200, 39)) < self.random.random((200, 1)) ** 0.3] = np.nan
+        shops, steps = np.indices(values.shape).reshape(2, -1).tolist()
+        self.train(
+            {"shop": [f"s{k:03}" for k in shops], "step": steps, "y": values.ravel().tolist()},
+            inputs + "y: {steps: [1, 1], missing: drop}",
+            f"{{op: concat, in: [{', '.join(seasons)}]}}, {{op: linear, out_features: 1}}, "
+            "{op: l1_loss, in: [linear, y]}",
+            source=", time: step, series: shop",
+        )
+        self.dfrun("predict", "run", "--data=train.csv", "--output=concat", "--to=fed.npy")
+        (served,) = self.export("--output=concat").run(None, {"y": values})
+        np.testing.assert_allclose(served, np.load(self.folder / "fed.npy"), 1e-6)
 
     def test_what_init_writes_for_a_forecast(self) -> None:
         self.assert_forecasts([f"{datetime(2021, 1, 1) + timedelta(k):%F}" for k in range(1000)])

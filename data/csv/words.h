@@ -10,6 +10,7 @@ int64_t hash_words(const char *text, int64_t classes, int32_t *words, int64_t ro
 
 /* For programs that must do the same. */
 #define WORD_RULE                                                                                            \
+    "A missing cell has no words. "                                                                          \
     "Apply Unicode's NFKC_Casefold. A character of category So is a word by itself, as is a wide one of "    \
     "Lo outside U+AC00 to U+D7A3. Any other word is a run of the categories L, M and N. A word's class "     \
     "is 1 + CRC-32(UTF-8 bytes) mod (classes - 1). Take the columns' first words, and pad with 0."

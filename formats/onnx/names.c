@@ -49,6 +49,8 @@ const char *onnx_text_is_missing(OnnxGraph *graph, const char *text, bool is_for
 
 const char *onnx_parse_number(OnnxGraph *graph, const char *text, const char *column)
 {
+    text = onnx_apply(graph, "Where", onnx_matches(graph, text, "(?i:true)"), onnx_text(graph, "1"), text);
+    text = onnx_apply(graph, "Where", onnx_matches(graph, text, "(?i:false)"), onnx_text(graph, "0"), text);
     const char *is_plain = onnx_matches(graph, text, "[-+]?(?:\\d+\\.?\\d*|\\.\\d+)(?:[eE][-+]?\\d+)?");
     const char *is_missing = onnx_text_is_missing(graph, text, true);
     const char *plain = onnx_apply(graph, "Where", is_plain, text, onnx_text(graph, "0"));

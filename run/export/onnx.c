@@ -1,5 +1,6 @@
 /* The export to ONNX, with what a client needs to know of the data in its metadata. */
 #include "data/classes.h"
+#include "data/csv/number.h"
 #include "data/csv/words.h"
 #include "data/name_order.h"
 #include "data/quantiles.h"
@@ -54,8 +55,12 @@ static void describe_reading(Json *about, const InputSpec *input)
         json_put(about, "columns", list_texts(input->columns));
     if (input->cell_part)
         json_put(about, "as", json_new_text(parts[input->cell_part]));
-    if (input->cell_part == CELL_WORDS)
+    if (input->cell_part == CELL_WORDS) {
         json_put(about, "rule", json_new_text(WORD_RULE));
+        Json *marks = json_put(about, "missing", json_new_array());
+        for (const char *const *mark = missing_anywhere; *mark; mark++)
+            json_push(marks, json_new_text(*mark));
+    }
     if (input->labels.count)
         json_put(about, "labels", list_texts(input->labels));
     if (input->steps.count)
@@ -140,6 +145,16 @@ static OnnxOutput describe_output(Setup *setup, const char *name, ValueId value,
     return output;
 }
 
+static void note_hashed_words(const Setup *setup, const Json *ports)
+{
+    vec_each (const InputSpec, input, setup->model->data.inputs)
+        if (input->cell_part == CELL_WORDS && json_member(ports, input->name))
+            add_note(setup->notes, NOTE_INFO,
+                     "ONNX cannot hash text, so the file takes '%s' as the classes of its words; its "
+                     "metadata has the rule",
+                     input->name);
+}
+
 Json *export_as_onnx(Setup *setup, ExportPorts ports, const PredictOptions *options, Error *error)
 {
     const char *path = options->destination;
@@ -166,5 +181,7 @@ Json *export_as_onnx(Setup *setup, ExportPorts ports, const PredictOptions *opti
     export.metadata = metadata;
     Json *file = onnx_export(&export, path, error);
     json_free(metadata);
+    if (file)
+        note_hashed_words(setup, json_member(file, "inputs"));
     return file;
 }

@@ -262,6 +262,7 @@ Test(export, takes_each_column_once_and_gives_a_class_by_its_name)
     Ran ran = dfrun_ok("export run --to net.onnx --json");
     cr_expect_str_eq(ports_of(ran, "inputs"),
                      "floor area: float64; note: string; sold: string; colour: string; note_1: int64; ");
+    assert_contains(ran.err, "takes 'note' as the classes of its words");
     cr_expect_str_eq(ports_of(ran, "outputs"), "predicted_kind: string; probabilities: float32; ");
     const Onnx__Model *model = read_model();
     assert_defined_once_and_before_use(model->graph);
