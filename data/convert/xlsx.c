@@ -312,8 +312,9 @@ static bool note_merge(Workbook *book, const char *range)
 {
     int64_t column = take_column(&range);
     const char *last = strchr(range, ':');
-    if (!last++)
+    if (!last)
         return true;
+    last++;
     take_column(&last);
     return workbook_note_merge(book, column, strtoll(range, NULL, 10), to_index(last));
 }
