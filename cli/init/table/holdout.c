@@ -17,17 +17,20 @@ enum {
 static bool is_free(const TableAnalysis *analysis, const ColumnProfile *column)
 {
     return column != analysis->target && column != analysis->weight && *column->name &&
-           !column->has_duplicate_name && !column->missing;
+           !column->has_duplicate_name;
 }
 
-/* The dates that tell when each row came to be: of several, those that the rows follow best. */
+/* The dates that tell when each row came to be: of several, those with the fewest gaps, and then those that
+ * the rows follow best. */
 static const ColumnProfile *find_clock(const TableAnalysis *analysis)
 {
     const ColumnProfile *best = NULL;
     vec_each (const ColumnProfile, column, analysis->profile.columns)
         if (is_free(analysis, column) && column->dates.is_dates && !column->dates.error &&
             !column->dates.lacks_dates && column->distinct.count >= FEWEST_TIMES &&
-            !may_be_dates_of_birth(column) && (!best || orderliness(column) > orderliness(best) + 0.05))
+            !may_be_dates_of_birth(column) &&
+            (!best || column->missing < best->missing ||
+             (column->missing == best->missing && orderliness(column) > orderliness(best) + 0.05)))
             best = column;
     return best;
 }
@@ -67,8 +70,8 @@ static const char *evidence_of_groups(const TableAnalysis *analysis, const Colum
 {
     const TableProfile *profile = &analysis->profile;
     Arena *arena = &analysis->scaffold->arena;
-    if (!is_free(analysis, column) || column->dates.is_dates || (!column->words && !column->is_whole) ||
-        has_stray_words(column) || holds_years(column))
+    if (!is_free(analysis, column) || column->missing || column->dates.is_dates ||
+        (!column->words && !column->is_whole) || has_stray_words(column) || holds_years(column))
         return NULL;
     /* Where there are too many to count, they are found only if their rows stand together. */
     int64_t groups = column->is_varied ? column->runs : column->distinct.count;
@@ -107,22 +110,27 @@ static void infer_holdout(TableAnalysis *analysis)
         evidence = evidence_of_groups(analysis, &profile->columns.items[k], clock, is_trait);
         analysis->groups = evidence ? &profile->columns.items[k] : NULL;
     }
-    analysis->latest = evidence ? NULL : clock;
+    analysis->latest = evidence || !clock || clock->missing ? NULL : clock;
     if (evidence)
         add_note(notes, NOTE_INFO,
                  "whole groups are held out: '%s' seems to name them and %s, and a score on known ones would "
                  "flatter the model; if it is for those same ones, give --at-random or --latest COLUMN",
                  analysis->groups->name, evidence);
+    else if (clock && clock->missing)
+        add_note(notes, NOTE_INFO,
+                 "rows are held out at random, since '%s' has no date in %s of them; if the model is for "
+                 "later rows, "
+                 "the score will flatter it, so fill in or remove those and start again",
+                 clock->name, format_count(clock->missing).text);
     else if (clock)
         add_note(notes, NOTE_INFO,
                  "the latest rows by '%s' are held out, since a model of dated rows is mostly used on later "
                  "ones; if this one is not, give --at-random or --groups COLUMN",
                  clock->name);
     else
-        add_note(
-            notes, NOTE_INFO,
-            "rows are held out at random, since no column seems to date or group them all; if the model is "
-            "for later rows or new groups, give --latest COLUMN or --groups COLUMN");
+        add_note(notes, NOTE_INFO,
+                 "rows are held out at random, since no column seems to date or group them; if the model is "
+                 "for later rows or new groups, give --latest COLUMN or --groups COLUMN");
 }
 
 bool choose_holdout(TableAnalysis *analysis, Error *error)
@@ -137,7 +145,12 @@ bool choose_holdout(TableAnalysis *analysis, Error *error)
     }
     if (flags->latest) {
         analysis->latest = find_flagged_column(analysis, "--latest", flags->latest, error);
-        return analysis->latest;
+        const ColumnProfile *latest = analysis->latest;
+        return latest && (latest->dates.is_dates || latest->numbers > latest->words ||
+                          fail(error, STATUS_FILE,
+                               "column '%s' of %s holds neither dates nor numbers; give --latest another, or "
+                               "give it to --groups",
+                               latest->name, analysis->scaffold->data));
     }
     if (!flags->at_random && analysis->scaffold->data)
         infer_holdout(analysis);

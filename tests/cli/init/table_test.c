@@ -401,6 +401,9 @@ Test(init_table, a_trend_reaches_into_the_future_but_not_for_ever)
     cr_assert_lt(predict_one("date,shop", "2204-01-01,s1"), 400);
     cr_assert_null(strstr(init_anew("--target y --at-random"), "held out"));
     cr_assert_null(strstr(scratch_read("model.yaml"), "latest"));
+    dfrun_fails(3, "neither dates nor numbers", "init table --data t.csv --latest shop --to m.yaml");
+    scratch_text("t.csv", arena_printf(test_arena(), "%s,s1,100\n", scratch_read("t.csv")));
+    assert_contains(init_anew("--target y"), "'date' has no date in 1 of them");
     write_rows("date,shop,y", 2400, sale);
     init_anew("--target y");
     assert_contains(scratch_read("model.yaml"), "as: time_of_year");
