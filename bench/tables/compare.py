@@ -116,7 +116,9 @@ def net_of(program: Path) -> Learner:
     return learn
 
 
-def cross_validate(table: Table, frame: pd.DataFrame, learn: Learner, repeats: int) -> tuple[np.ndarray, float]:
+def cross_validate(
+    table: Table, frame: pd.DataFrame, learn: Learner, repeats: int
+) -> tuple[np.ndarray, float]:
     """The score on each fold, and the longest training."""
     score = {"accuracy": metrics.accuracy_score, "AUC": metrics.roc_auc_score, "R²": metrics.r2_score}
     splitter = RepeatedKFold if table.metric == "R²" else RepeatedStratifiedKFold
