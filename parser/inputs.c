@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "parser/definition.h"
+#include "parser/input_keys.h"
 
 static bool field_shape(Reader *reader, const Key *key, Term term, void *field)
 {
@@ -20,12 +21,6 @@ static bool field_shape(Reader *reader, const Key *key, Term term, void *field)
                    format_shape(*shape).text, format_count(MAX_ELEMENTS).text);
 }
 
-/* For a reader that sets more than its own field. */
-static InputSpec *input_around(const Key *key, void *field)
-{
-    return (InputSpec *)((char *)field - key->offset);
-}
-
 static const char *const transforms[] = {"log1p", "quantile", NULL};
 
 static bool field_transform(Reader *reader, const Key *key, Term term, void *field)
@@ -39,7 +34,7 @@ static bool field_transform(Reader *reader, const Key *key, Term term, void *fie
     return true;
 }
 
-static bool needs_floats(Reader *reader, Term term, void *target)
+bool needs_floats(Reader *reader, Term term, void *target)
 {
     const InputSpec *input = target;
     return !input->classes ||
@@ -80,23 +75,6 @@ static bool check_std(Reader *reader, Term term, void *target)
         if (*deviation == 0)
             return fail_on(reader, term, "'std' cannot be 0, since values are divided by it");
     return check_statistic(reader, term, input, input->std);
-}
-
-static bool needs_pictures(Reader *reader, Term term, void *target)
-{
-    const InputSpec *input = target;
-    if (!input_is_augmented(input))
-        return true;
-    if ((input->augment.saturation > 0 || input->augment.hue > 0) && input->shape.rank == 3 &&
-        input->shape.dims[0] != 3)
-        return fail_on(reader, term, "'%s' needs red, green and blue, but '%s' is %s; remove it",
-                       input->augment.hue > 0 ? "hue" : "saturation", input->name,
-                       format_shape(input->shape).text);
-    return needs_floats(reader, term, target) &&
-           (input->shape.rank == 3 ||
-            fail_on(reader, term,
-                    "'augment' is for pictures of shape [channels, height, width], but '%s' is %s",
-                    input->name, format_shape(input->shape).text));
 }
 
 static bool note_shape(Reader *reader, Term term, void *target)
@@ -169,67 +147,6 @@ static bool check_missing(Reader *reader, Term term, void *target)
                    input->name);
 }
 
-static bool needs_picture_shape(Reader *reader, Term term, const InputSpec *input)
-{
-    return (!input->classes && input->shape.rank == 3) ||
-           fail_on(reader, term, "'%s' is for pictures of shape [channels, height, width], but '%s' is %s",
-                   term.key, input->name, format_shape(input->shape).text);
-}
-
-static bool field_background(Reader *reader, const Key *key, Term term, void *field)
-{
-    InputSpec *input = input_around(key, field);
-    input->ignores_alpha = !strcmp(term.tree->text, "none");
-    if (input->ignores_alpha)
-        return true;
-    NumberVec *levels = &input->background;
-    if (read_numbers(reader, term, (NumberType){key->bounds, .is_whole = true}, levels)) {
-        if (levels->count == 1 || levels->count == 3)
-            return true;
-        (void)fail_on(reader, term, "'background' has %d numbers; give one or three", levels->count);
-    }
-    error_add_line(reader->error, "'background' is a grey, or [red, green, blue], or none");
-    return false;
-}
-
-static bool check_picture_option(Reader *reader, Term term, void *target)
-{
-    return needs_picture_shape(reader, term, target);
-}
-
-static bool check_resize(Reader *reader, Term term, void *target)
-{
-    const InputSpec *input = target;
-    Shape shape = input->shape;
-    if (!needs_picture_shape(reader, term, input))
-        return false;
-    return input->resize >= min_i64(shape.dims[1], shape.dims[2]) ||
-           fail_on(reader, term,
-                   "pictures resized to this are smaller than the shape %s that is cut from them; raise or "
-                   "remove it",
-                   format_shape(shape).text);
-}
-
-static bool check_squeeze(Reader *reader, Term term, void *target)
-{
-    const InputSpec *input = target;
-    return needs_picture_shape(reader, term, input) &&
-           (!input->squeezes || !input->resize ||
-            fail_on(reader, term,
-                    "'squeeze' keeps the whole picture, and 'resize' only its centre; remove one"));
-}
-
-static const char *const interpolations[] = {"bilinear", "bicubic", NULL};
-
-static bool field_interpolation(Reader *reader, const Key *key, Term term, void *field)
-{
-    int index;
-    if (!read_choice(reader, term, key->choices, &index))
-        return false;
-    *(bool *)field = index == 1;
-    return true;
-}
-
 /* In the order of TextPart, after HOLDS_NO_TEXT. */
 static const char *const text_parts[] = {"tokens", "next", "segments", "positions", "types", NULL};
 
@@ -273,27 +190,6 @@ static bool check_words(Reader *reader, Term term, InputSpec *input)
                "words are hashed into a count of classes, and an empty cell has none; write %s: {as: words, "
                "shape: [MOST_WORDS], classes: 4096}, with no 'unknown'",
                input->name);
-}
-
-static bool check_named_picture(Reader *reader, Term term, const InputSpec *input)
-{
-    if (input->columns.count > 1)
-        return fail_on(reader, term,
-                       "a picture is named by one column; give each of these an input of its own");
-    if (input->classes)
-        return fail_on(
-            reader, term,
-            "a picture that a table names gives floats; remove the 'classes' of '%s', or for masks "
-            "write {images: FOLDER, masks: FOLDER}",
-            input->name);
-    if (input->missing > MISSING_DROP)
-        return fail_on(reader, term,
-                       "nothing can stand in for a picture; give '%s' `missing: drop`, or no 'missing'",
-                       input->name);
-    return input->has_shape ||
-           fail_on(reader, term,
-                   "pictures are scaled to their input's shape; give '%s' one, such as [3, 64, 64]",
-                   input->name);
 }
 
 static bool check_cell_part(Reader *reader, Term term, void *target)
@@ -388,6 +284,8 @@ static bool read_parts(Reader *reader, Term keys, InputSpec *input)
            (term_is_null(as) || field_choice(reader, &(Key){.choices = cell_parts}, as, &input->cell_part));
 }
 
+static const char *const interpolations[] = {"bilinear", "bicubic", NULL};
+
 /* The keys are the rows of graph/input.h. read_inputs reads those without a reader itself. */
 #define KEY_OF(owner, member, key, ...) {key, .offset = offsetof(owner, member), .read = __VA_ARGS__},
 #define AS_KEY(type, member, field, ...) KEY_OF(InputSpec, member, __VA_ARGS__)
@@ -400,7 +298,7 @@ const Section augment_section = {"an input's 'augment'", KEYS(augment_keys)};
 /* clang-format off */
 static const Key input_keys[] = {
     EVERY_INPUT_FIELD(AS_KEY, AS_ALIAS_KEY, AS_NOTHING)
-    {FIELD(InputSpec, augment, field_section), .section = &augment_section, .rule = needs_pictures},
+    {FIELD(InputSpec, augment, field_section), .section = &augment_section, .rule = check_augment},
 };
 /* clang-format on */
 const Section input_section = {"an input", KEYS(input_keys)};
