@@ -89,7 +89,8 @@ static bool resolve_all_patterns(const SpecInference *inference, Csv *csv)
 {
     bool *is_named = arena_new(&csv->arena, bool, csv->columns.count);
     vec_each (const InputSpec, input, inference->spec->inputs) {
-        for (int k = 0; k < input_column_count(input); k++) {
+        /* A mark of a column's gaps stands beside its values, not for them. */
+        for (int k = 0; input->cell_part != CELL_MISSING && k < input_column_count(input); k++) {
             Error ignored; /* it matters only if the input is read */
             const char *name = input_column(input, k);
             int column = is_pattern(csv, name) ? NONE : csv_find_column(csv, name, &ignored);

@@ -158,6 +158,16 @@ Test(classes, auto_counts_the_labels_of_an_array)
     cr_assert_eq(spec->inputs.items[0].classes, 7);
 }
 
+Test(learned, a_pattern_keeps_a_column_whose_gaps_are_marked)
+{
+    DataSpec *spec = table_spec("a,b,y\n1,2,3\n");
+    add_columns(spec, "x", "*", 0);
+    add_columns(spec, "gaps", "a", 0)->cell_part = CELL_MISSING;
+    add_columns(spec, "y", "y", 0);
+    cr_assert_str_eq(survey(spec), "");
+    cr_assert_str_eq(list_names(spec->inputs.items[0].columns).text, "a, b");
+}
+
 Test(learned, a_pattern_does_not_take_a_sample_for_the_header)
 {
     DataSpec *spec = table_spec("x\n1,5\n2,5\n");
