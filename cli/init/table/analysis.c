@@ -88,10 +88,11 @@ static bool check_target(TableAnalysis *analysis, Error *error)
                  "NA is a class of '%s', like %s; if it marks a gap, list the others under `classes`",
                  target->name, other_class);
     }
-    if (profile->rows_without_target)
+    /* Words such as #DIV/0! are known to be gaps only once the column has proved to hold numbers. */
+    int64_t left_out = profile->rows_without_target + target->missing;
+    if (left_out)
         add_note(scaffold->notes, NOTE_INFO, "training leaves out the %s row%s without '%s'%s",
-                 format_count(profile->rows_without_target).text, plural(profile->rows_without_target),
-                 target->name,
+                 format_count(left_out).text, plural(left_out), target->name,
                  *profile->first_gap_word.text && target->words
                      ? label_printf("; if %s is a class, list it with the others under `classes`",
                                     profile->first_gap_word.text)
@@ -143,7 +144,8 @@ static bool choose_task(TableAnalysis *analysis, Error *error)
                     target->name, scaffold->data, target->words ? "is neither numbers nor" : "holds no",
                     list_names(target->distinct).text, target->words ? "" : ", or --task regress");
     measure_imbalance(analysis);
-    bool has_choice = !scaffold->flags->task && !target->words && target->is_whole;
+    bool has_choice = !scaffold->flags->task && !target->words && target->is_whole &&
+                      target->distinct.count > 2 && target->distinct.count <= 5 * MOST_NUMBERED_CLASSES;
     if (analysis->is_classifier)
         add_note(scaffold->notes, NOTE_INFO, "the task is to classify: '%s' is taken for classes%s",
                  target->name, has_choice ? "; if its numbers are amounts, give --task regress" : "");

@@ -12,7 +12,7 @@ typedef enum {
     FEATURE_WORDS,
     FEATURE_TREND, /* a time that later rows will lie beyond */
     FEATURE_DATE,  /* one that they will lie among, as a date of birth */
-    FEATURE_CLOCK, /* a time of day alone */
+    FEATURE_CLOCK, /* only its cycles: a time of day, or a single year of seasons */
 } FeatureKind;
 
 /* The cycles of the calendar that a column of times can show. */
@@ -27,7 +27,6 @@ typedef struct {
     bool is_group_trait; /* all rows of a group of the holdout share its value */
     Cycles cycles;
     int bends;          /* of a trend */
-    bool levels_off;    /* it has not kept up to the end, so it is not carried on */
     int64_t most_words; /* in a cell */
 } Feature;
 
@@ -43,6 +42,7 @@ typedef struct {
     double rare_share;  /* of the rows, those outside the commonest class; 1 for amounts */
     bool is_imbalanced; /* a few rows carry most of the target: rare events, or skewed amounts */
     bool has_log_link;  /* for such amounts, if none is negative */
+    bool levels_off;    /* a trend has turned or ended, so none is carried on */
     Feature *features;  /* for each column */
 } TableAnalysis;
 

@@ -352,13 +352,14 @@ typedef struct {
     double squared_error; /* of that mean */
 } Level;
 
-/* Of the rows whose time is above `start`, by at most `window`. */
+/* Of the rows with a target whose time is above `start`, by at most `window`. */
 static Level level_in_window(const TableProfile *profile, const ColumnProfile *times, const double *targets,
                              double start, double window)
 {
     Level level = {0};
     for (int row = 0; row < profile->sampled_rows; row++) {
-        if (times->sample[row] <= start || times->sample[row] > start + window)
+        if (times->sample[row] <= start || times->sample[row] > start + window ||
+            isinf(profile->columns.items[profile->target].sample[row]))
             continue;
         const double *target = &targets[(size_t)row * TARGET_DIMENSIONS];
         /* Welford's updates. */
@@ -372,26 +373,80 @@ static Level level_in_window(const TableProfile *profile, const ColumnProfile *t
     return level;
 }
 
-bool trend_has_ended(const TableProfile *profile, const ColumnProfile *times, bool is_classifier,
-                     double window)
+/* As target_vectors, but an amount is itself: ranks would bend a straight line. */
+static double *target_levels(const TableProfile *profile, bool is_classifier)
 {
-    if (times->highest - times->lowest < 2.5 * window)
-        return false;
     double *targets = target_vectors(profile, is_classifier);
     for (int row = 0; !is_classifier && row < profile->sampled_rows; row++)
         targets[(size_t)row * TARGET_DIMENSIONS] = profile->columns.items[profile->target].sample[row];
-    Level first = level_in_window(profile, times, targets, nextafter(times->lowest, -INFINITY), window),
-          before = level_in_window(profile, times, targets, times->highest - 2 * window, window),
-          last = level_in_window(profile, times, targets, times->highest - window, window);
-    free(targets);
-    if (first.rows < 2 || before.rows < 2 || last.rows < 2)
+    return targets;
+}
+
+/* Whether the change from one level to the other misses `expected`, by this many standard errors. */
+static bool differs(const Level *from, const Level *to, const double *expected, double errors)
+{
+    return from->rows >= 2 && to->rows >= 2 &&
+           squared_distance(to->mean, expected) > errors * errors * (from->squared_error + to->squared_error);
+}
+
+/* A backtest: the step is nearer to none than to that of the line from `first` to `last`, beyond chance. */
+static bool falls_short(const Level *first, const Level *last, const Level *from, const Level *to)
+{
+    if (first->rows < 2 || last->rows < 2)
         return false;
-    double expected[TARGET_DIMENSIONS], share = (last.time - before.time) / (last.time - first.time);
+    double expected[TARGET_DIMENSIONS], share = (to->time - from->time) / (last->time - first->time);
     for (int d = 0; d < TARGET_DIMENSIONS; d++)
-        expected[d] = before.mean[d] + share * (last.mean[d] - first.mean[d]);
-    double miss = squared_distance(last.mean, expected);
-    return miss > squared_distance(last.mean, before.mean) &&
-           miss > 4 * (last.squared_error + before.squared_error);
+        expected[d] = from->mean[d] + share * (last->mean[d] - first->mean[d]);
+    return differs(from, to, expected, 2) &&
+           squared_distance(to->mean, expected) > squared_distance(to->mean, from->mean);
+}
+
+/* The step goes against the way from `first` to `last`, beyond chance. */
+static bool goes_back(const Level *first, const Level *last, const Level *from, const Level *to)
+{
+    double agreement = 0;
+    for (int d = 0; d < TARGET_DIMENSIONS; d++)
+        agreement += (to->mean[d] - from->mean[d]) * (last->mean[d] - first->mean[d]);
+    return agreement < 0 && differs(from, to, from->mean, 3);
+}
+
+Course follow_target(const TableProfile *profile, const ColumnProfile *times, bool is_classifier,
+                     bool by_years)
+{
+    enum { PARTS = 6 };
+    double span = times->highest - times->lowest, window = by_years ? DAYS_PER_YEAR : span / PARTS;
+    if (span < 2.5 * window)
+        return COURSE_UNCLEAR;
+    double *targets = target_levels(profile, is_classifier);
+    Level first = level_in_window(profile, times, targets, nextafter(times->lowest, -INFINITY), window),
+          last = level_in_window(profile, times, targets, times->highest - window, window), later = last;
+    bool is_broken = false;
+    for (int k = 2; k <= (by_years ? 2 : PARTS) && !is_broken; k++) {
+        Level level = level_in_window(profile, times, targets, times->highest - k * window, window);
+        is_broken = (k == 2 ? falls_short : goes_back)(&first, &last, &level, &later);
+        later = level;
+    }
+    free(targets);
+    return is_broken ? COURSE_BROKEN : differs(&first, &last, first.mean, 3) ? COURSE_STEADY : COURSE_UNCLEAR;
+}
+
+bool returns_within_year(const TableProfile *profile, const ColumnProfile *dates, bool is_classifier)
+{
+    enum { MONTHS = 12 };
+    double month = DAYS_PER_YEAR / MONTHS, swing = 0;
+    if (dates->highest - dates->lowest < 0.9 * DAYS_PER_YEAR)
+        return false;
+    double *targets = target_levels(profile, is_classifier);
+    Level levels[MONTHS + 1]; /* back from the last month to the same a year before, or to the first */
+    for (int k = 0; k <= MONTHS; k++) {
+        double start = fmax(dates->highest - (k + 1) * month, nextafter(dates->lowest, -INFINITY));
+        levels[k] = level_in_window(profile, dates, targets, start, month);
+        for (int j = 0; j < k; j++)
+            if (differs(&levels[j], &levels[k], levels[j].mean, 6))
+                swing = fmax(swing, squared_distance(levels[j].mean, levels[k].mean));
+    }
+    free(targets);
+    return levels[MONTHS].rows && 6 * squared_distance(levels[0].mean, levels[MONTHS].mean) < swing;
 }
 
 int find_group_traits(const TableProfile *profile, const ColumnProfile *groups, bool *is_trait)

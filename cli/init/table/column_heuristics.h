@@ -22,10 +22,13 @@ bool may_be_dates_of_birth(const ColumnProfile *column);
 /* Why recurring whole numbers are taken for names rather than amounts; NULL if they are not. */
 const char *evidence_of_codes(const TableProfile *profile, const ColumnProfile *column, bool is_classifier);
 
-/* A backtest over windows of this length: the target's latest slope is nearer to zero than to its slope over
- * the whole time, by more than chance. */
-bool trend_has_ended(const TableProfile *profile, const ColumnProfile *times, bool is_classifier,
-                     double window);
+/* How the target's level has moved with time. A broken trend has turned on the way, or ended. */
+typedef enum { COURSE_UNCLEAR, COURSE_STEADY, COURSE_BROKEN } Course;
+/* `by_years` compares whole years, in which the seasons cancel. */
+Course follow_target(const TableProfile *profile, const ColumnProfile *times, bool is_classifier,
+                     bool by_years);
+/* The target swings from month to month, and ends near where it was a year before, as a season does. */
+bool returns_within_year(const TableProfile *profile, const ColumnProfile *dates, bool is_classifier);
 
 /* Marks the columns whose value is the same for rows that share one of `groups`, and differs otherwise, as a
  * patient's age does. Returns their count. */

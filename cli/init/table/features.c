@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/map.h"
 #include "cli/init/table/column_heuristics.h"
 #include "cli/init/table/text_columns.h"
 #include "data/csv/words.h"
@@ -197,15 +198,36 @@ static void choose_calendar(const TableAnalysis *analysis, const ColumnProfile *
         feature->bends = (int)min_i64(feature->bends, (int64_t)(days / DAYS_PER_YEAR) - 1);
 }
 
-static void choose_reach(const TableAnalysis *analysis, const ColumnProfile *column, Feature *feature)
+/* Within about a year, only the target's course tells a season from a trend. */
+static void choose_reach(TableAnalysis *analysis, const ColumnProfile *column, Feature *feature)
 {
-    double window = feature->cycles.time_of_year ? DAYS_PER_YEAR : (column->highest - column->lowest) / 6;
-    feature->levels_off = feature->kind == FEATURE_TREND &&
-                          trend_has_ended(&analysis->profile, column, analysis->is_classifier, window);
-    if (feature->levels_off)
-        add_note(analysis->scaffold->notes, NOTE_INFO,
-                 "the trend along '%s' does not hold to the table's end, so later rows get the last level",
+    const Notes *notes = analysis->scaffold->notes;
+    bool may_be_season = column->dates.is_dates && !feature->cycles.time_of_year &&
+                         column->highest - column->lowest < 2 * DAYS_PER_YEAR;
+    if (may_be_season && returns_within_year(&analysis->profile, column, analysis->is_classifier)) {
+        feature->kind = FEATURE_CLOCK;
+        feature->cycles.time_of_year = true;
+        add_note(notes, NOTE_INFO,
+                 "the target swings along '%s' and ends near where it was a year before, so it is taken to "
+                 "have seasons and no trend",
                  column->name);
+        return;
+    }
+    Course course =
+        follow_target(&analysis->profile, column, analysis->is_classifier, feature->cycles.time_of_year);
+    analysis->levels_off |= course == COURSE_BROKEN;
+    if (course == COURSE_BROKEN)
+        add_note(notes, NOTE_INFO, "the trend along '%s' turns or ends, so later rows get the last level%s",
+                 column->name,
+                 analysis->latest
+                     ? " of training; for the newest, train on all rows, as the model's end shows"
+                     : "");
+    else if (course == COURSE_STEADY && may_be_season)
+        add_note(
+            notes, NOTE_WARNING,
+            "the table is too short to tell the trend along '%s' from a season; if it is a season, train "
+            "with --set extrapolate=false, which gives later rows the last level",
+            column->name);
 }
 
 /* In a trait of the groups, the groups' own differences would pass for evidence. */
@@ -223,12 +245,12 @@ static bool takes_for_codes(const TableAnalysis *analysis, const ColumnProfile *
     return evidence;
 }
 
-static bool choose_kind(const TableAnalysis *analysis, const ColumnProfile *column, Feature *feature,
-                        Error *error)
+static bool choose_kind(TableAnalysis *analysis, const ColumnProfile *column, Feature *feature, Error *error)
 {
     if (holds_times(analysis, column) && column->distinct.count > 1) {
         choose_calendar(analysis, column, feature);
-        choose_reach(analysis, column, feature);
+        if (feature->kind == FEATURE_TREND)
+            choose_reach(analysis, column, feature);
         if (!column->dates.is_dates || !column->dates.error)
             return true;
         *error = *column->dates.error;
@@ -248,9 +270,25 @@ static bool choose_kind(const TableAnalysis *analysis, const ColumnProfile *colu
     return check_reading(analysis, column, has_names, error);
 }
 
+/* The titles of the columns that are left out for this reason. */
+static StringVec list_unused(const TableAnalysis *analysis, const char *reason)
+{
+    Arena *arena = &analysis->scaffold->arena;
+    StringVec titles = {0};
+    for (int k = 0; k < analysis->profile.columns.count; k++) {
+        const ColumnProfile *column = &analysis->profile.columns.items[k];
+        /* A delimiter at the end of each line leaves a column with neither name nor cells. */
+        if (analysis->features[k].reason && !strcmp(analysis->features[k].reason, reason) &&
+            (*column->name || filled_cells(column)))
+            vec_push(arena, &titles, arena_string(arena, column_title(analysis, k).text));
+    }
+    return titles;
+}
+
 static bool tell_of_unused_columns(const TableAnalysis *analysis, Error *error)
 {
-    const Scaffold *scaffold = analysis->scaffold;
+    enum { MOST_NAMED = 3 }; /* for one reason; the model lists them all */
+    Scaffold *scaffold = analysis->scaffold;
     bool uses_any = false;
     for (int k = 0; k < analysis->profile.columns.count; k++)
         uses_any |= is_input(analysis, k);
@@ -258,15 +296,24 @@ static bool tell_of_unused_columns(const TableAnalysis *analysis, Error *error)
         error_set(error, STATUS_FILE,
                   "%s has no column to predict '%s' from; add some that hold numbers or categories",
                   scaffold->data, analysis->target->name);
+    Map told = {0};
     for (int k = 0; k < analysis->profile.columns.count; k++) {
-        const ColumnProfile *column = &analysis->profile.columns.items[k];
         const char *reason = analysis->features[k].reason;
-        if (!reason || (!*column->name && !filled_cells(column)))
-            continue; /* the latter is what a delimiter at the end of each line leaves */
-        if (uses_any)
-            add_note(scaffold->notes, NOTE_INFO, "left out %s: %s", column_title(analysis, k).text, reason);
-        else
-            error_add_line(error, "not %s: %s", column_title(analysis, k).text, reason);
+        if (!reason || map_get(&told, reason) != NONE)
+            continue;
+        map_put(&scaffold->arena, &told, reason, 0);
+        StringVec titles = list_unused(analysis, reason);
+        if (titles.count > MOST_NAMED) {
+            titles.items[0] =
+                arena_printf(&scaffold->arena, "%s and %d more like it", titles.items[0], titles.count - 1);
+            titles.count = 1;
+        }
+        vec_each (const char *, title, titles) {
+            if (uses_any)
+                add_note(scaffold->notes, NOTE_INFO, "left out %s: %s", *title, reason);
+            else
+                error_add_line(error, "not %s: %s", *title, reason);
+        }
     }
     return uses_any;
 }

@@ -173,13 +173,26 @@ static const char *write_time_input(TableWriter *writer, const ColumnProfile *co
     return name;
 }
 
-static void write_cycle(TableWriter *writer, const ColumnProfile *column, const char *part, int bins)
+/* Returns the name of the phase's input. */
+static const char *write_cycle(TableWriter *writer, const ColumnProfile *column, const char *part, int bins)
 {
     const char *name = write_time_input(writer, column, part, part, "missing: mean");
     add_feature(writer, take_name(writer, arena_printf(&writer->scaffold->arena, "%s_curve", part)));
     text_printf(&writer->encoders,
                 "  - {op: piecewise_linear, name: %s, in: %s, bins: %d, embedding_dim: 4}\n",
                 vec_last(writer->inputs.features), name, bins);
+    return name;
+}
+
+/* Training may lack part of a single year. Unlike a curve, a wave bridges that gap across the year's end. */
+static void write_wave(TableWriter *writer, const char *phase)
+{
+    static const char *const functions[] = {"sin", "cos"};
+    for (int k = 0; k < COUNT_OF(functions); k++) {
+        add_feature(writer, take_part_name(writer, "year", functions[k]));
+        text_printf(&writer->encoders, "  - {op: formula, name: %s, value: %s(2 * pi * %s)}\n",
+                    vec_last(writer->inputs.features), functions[k], phase);
+    }
 }
 
 static const char scaled[] = "standardize: true, clamp: true, missing: mean",
@@ -191,15 +204,11 @@ static void write_trend(TableWriter *writer, const ColumnProfile *column, const 
                         const char *part)
 {
     Arena *arena = &writer->scaffold->arena;
-    const char *line = feature->levels_off ? take_part_name(writer, column->name, "line")
-                                           : write_time_input(writer, column, NULL, part, scaled);
-    const char *rank = feature->levels_off || feature->bends
-                           ? write_time_input(writer, column, "ranked", part, ranked)
-                           : NULL;
-    if (feature->levels_off)
-        text_printf(&writer->encoders,
-                    "  - {op: formula, name: %s, value: 4 * %s - 2} # this one stays at the last level\n",
-                    line, rank);
+    const char *time = write_time_input(writer, column, NULL, part, scaled);
+    const char *rank = write_time_input(writer, column, "ranked", part, ranked);
+    const char *line = take_part_name(writer, column->name, "line");
+    text_printf(&writer->encoders, "  - {op: formula, name: %s, value: %s if $extrapolate else 4 * %s - 2}\n",
+                line, time, rank);
     vec_push(arena, &writer->inputs.trends, line);
     for (int k = 1; k <= feature->bends; k++) {
         vec_push(arena, &writer->inputs.trends,
@@ -226,8 +235,11 @@ static void write_time(TableWriter *writer, const ColumnProfile *column, const F
         embed(writer, write_time_input(writer, column, "weekday", "weekday", "missing: unknown"), 7);
     if (feature->cycles.day)
         embed(writer, write_time_input(writer, column, "day", "day", "missing: unknown"), 0);
-    if (feature->cycles.time_of_year)
-        write_cycle(writer, column, "time_of_year", filled_cells(column) < 2000 ? 24 : 52);
+    if (!feature->cycles.time_of_year)
+        return;
+    const char *phase = write_cycle(writer, column, "time_of_year", filled_cells(column) < 2000 ? 24 : 52);
+    if (feature->kind == FEATURE_CLOCK)
+        write_wave(writer, phase);
 }
 
 /* The columns that get inputs of their own, with a comment above those and one above their nodes. */
@@ -243,7 +255,7 @@ static const struct {
      "A text is the mean of a vector for each of its words."},
     {FEATURE_TREND, FEATURE_CLOCK, write_time,
      "Times, and the cycles of the calendar that the table can show.",
-     "Cycles come back. The bends of a trend end with the training rows, and its line goes on."},
+     "Cycles come back. The bends of a trend end with the training rows, and its line may go on."},
 };
 
 static void write_section(TableWriter *writer, int section)

@@ -66,6 +66,10 @@ static void write_vars(const TableAnalysis *analysis, const TableInputs *inputs,
             text,
             "  bins: %d # for each number; more find finer thresholds, given enough rows\n  curves: 2\n",
             sizes.bins);
+    if (inputs->trends.count)
+        text_printf(text,
+                    "  extrapolate: %s # whether the trend goes on after the training rows, or stays level\n",
+                    analysis->levels_off ? "false" : "true");
     if (analysis->has_log_link)
         text_printf(text, "  mean: %.4g # of the target, in units of its `std`\n  largest: %.4g\n",
                     target->mean / target->deviation, target->highest / target->deviation);
@@ -217,5 +221,10 @@ bool write_table_model(Scaffold *scaffold, Error *error)
     write_vars(&analysis, &inputs, sizes);
     write_net(&analysis, &inputs);
     write_recipe(&scaffold->text, sizes, inputs.features.count > 0);
+    if (analysis.latest)
+        text_printf(&scaffold->text,
+                    "\n# Training never sees the latest rows. For the final model, with the step N that "
+                    "`eval` shows:\n"
+                    "#   dfrun train MODEL --set data.eval=null --set train.early_stopping=null --steps N\n");
     return true;
 }

@@ -393,12 +393,18 @@ static Label sale(int row, double a, double b)
 Test(init_table, a_trend_reaches_into_the_future_but_not_for_ever)
 {
     write_rows("date,shop,y", 600, sale);
-    assert_contains(init_anew("--target y"), "the latest rows by 'date' are held out");
+    const char *notes = init_anew("--target y");
+    assert_contains(notes, "the latest rows by 'date' are held out");
+    assert_contains(notes, "too short to tell the trend along 'date' from a season");
     cr_assert_null(strstr(scratch_read("model.yaml"), "time_of_year"));
     train_briefly(40);
     cr_assert_float_eq(predict_one("date,shop", label_printf("%s,s1", date_of(280).text).text), 240, 15);
     cr_assert_float_eq(predict_one("date,shop", label_printf("%s,s1", date_of(285).text).text), 272, 15);
     cr_assert_lt(predict_one("date,shop", "2204-01-01,s1"), 400);
+    dfrun_ok(
+        "train model.yaml --out run --force --threads 1 --steps 300 --set width=32 --set extrapolate=false "
+        "--set data.eval=null --set train.early_stopping=null");
+    cr_assert_float_eq(predict_one("date,shop", label_printf("%s,s1", date_of(280).text).text), 200, 10);
     cr_assert_null(strstr(init_anew("--target y --at-random"), "held out"));
     cr_assert_null(strstr(scratch_read("model.yaml"), "latest"));
     dfrun_fails(3, "neither dates nor numbers", "init table --data t.csv --latest shop --to m.yaml");
@@ -421,6 +427,46 @@ Test(init_table, a_trend_that_has_ended_is_not_carried_on)
     assert_contains(init_anew("--target y"), "later rows get the last level");
     train_briefly(40);
     cr_assert_float_eq(predict_one("date", date_of(500).text), 100, 12);
+}
+
+static Label temperature(int row, double a, double b)
+{
+    (void)a;
+    return label_printf("%s,%.1f", date_of(row).text, 10 + 10 * sin(2 * M_PI * row / 365) + b);
+}
+
+Test(init_table, a_single_year_of_seasons_is_no_trend)
+{
+    write_rows("date,y", 400, temperature);
+    assert_contains(init_anew("--target y"), "seasons and no trend");
+    train_briefly(30);
+    cr_assert_float_eq(predict_one("date", date_of(456).text), 20, 3);
+    cr_assert_float_eq(predict_one("date", date_of(639).text), 0, 3);
+}
+
+Test(init_table, a_trend_that_has_turned_is_not_carried_on_though_a_target_is_an_error_cell)
+{
+    write_rows("date,y", 270, temperature);
+    scratch_text("t.csv",
+                 arena_printf(test_arena(), "%s%s,#DIV/0!\n", scratch_read("t.csv"), date_of(269).text));
+    const char *notes = init_anew("--target y");
+    assert_contains(notes, "leaves out the 1 row without 'y'");
+    assert_contains(notes, "later rows get the last level");
+    assert_contains(scratch_read("model.yaml"), "extrapolate: false");
+}
+
+static Label idle(int row, double a, double b)
+{
+    return label_printf("0,0,0,0,0,%.2f,%.2f,%s", a, b, row % 2 ? "deep" : "shallow");
+}
+
+Test(init_table, many_columns_that_are_left_out_get_one_note_and_a_column_may_be_named_as_a_var)
+{
+    write_rows("c,d,e,f,g,a,width,depth", 50, idle);
+    const char *notes = init_anew("--target depth");
+    assert_contains(notes, "left out 'c' and 4 more like it: it has only one value");
+    cr_assert_null(strstr(notes, "'g'"));
+    assert_contains(scratch_read("model.yaml"), "'g': it has only one value");
 }
 
 static Label month_start(int row, double a, double b)
