@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -80,11 +81,14 @@ def columns_for_boosting(frame: pd.DataFrame) -> pd.DataFrame:
 Learner = Callable[[Table, pd.DataFrame, np.ndarray, np.ndarray], tuple[np.ndarray, float]]
 
 
-def boost(table: Table, frame: pd.DataFrame, train: np.ndarray, test: np.ndarray) -> tuple[np.ndarray, float]:
+def boost(
+    table: Table, frame: pd.DataFrame, train: np.ndarray, test: np.ndarray, stops_early: bool = False
+) -> tuple[np.ndarray, float]:
     features = columns_for_boosting(frame.drop(columns=table.target))
     kind = HistGradientBoostingRegressor if table.metric == "R²" else HistGradientBoostingClassifier
     started = time.perf_counter()
-    model = kind(random_state=0).fit(features.iloc[train], frame[table.target].iloc[train])
+    model = kind(random_state=0, early_stopping=stops_early or "auto")
+    model.fit(features.iloc[train], frame[table.target].iloc[train])
     seconds = time.perf_counter() - started
     if table.metric == "AUC":
         return model.predict_proba(features.iloc[test])[:, -1], seconds
@@ -142,8 +146,9 @@ def main() -> None:
     for table in tables:
         if table.source.endswith(".csv") and not (options.folder / table.source).is_file():
             parser.error(f"{options.folder} has no {table.source}; docs/tables.md says where it is from")
-    print("| table | rows | target | metric | dfrun | boosting | difference | dfrun, s | boosting, s |")
-    print("| --- " * 9 + "|")
+    print("| table | rows | target | metric | dfrun | boosting | difference ", end="")
+    print("| boosting, stopped early | dfrun, s | boosting, s |")
+    print("| --- " * 10 + "|")
     misses = []
     for table in tables:
         frame = load(table, options.folder)
@@ -151,11 +156,12 @@ def main() -> None:
         ours, our_seconds = cross_validate(table, frame, net_of(options.dfrun.resolve()), repeats)
         with threadpool_limits(1):
             theirs, their_seconds = cross_validate(table, frame, boost, repeats)
+            stopped, _ = cross_validate(table, frame, partial(boost, stops_early=True), repeats)
         gaps = ours - theirs
         print(
             f"| {table.source} | {len(frame):,} | {table.target} | {table.metric} | {ours.mean():.3f} "
             f"| {theirs.mean():.3f} | {gaps.mean():+.3f} ± {gaps.std(ddof=1):.3f} "
-            f"| {our_seconds:.1f} | {their_seconds:.1f} |",
+            f"| {stopped.mean():.3f} | {our_seconds:.1f} | {their_seconds:.1f} |",
             flush=True,
         )
         if gaps.mean() < -ALLOWED_GAP or our_seconds > ALLOWED_SECONDS:
