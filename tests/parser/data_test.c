@@ -62,7 +62,7 @@ Test(inputs, are_checked)
         {"{shape: 3, mean: [1, 2]}", "'mean' has 2 numbers, but the shape is [3]"},
         {"{std: 0}", "'std' cannot be 0"},
         {"{standardize: true, std: 2}", "give one or the other"},
-        {"{transform: log}", "'transform' must be log1p or quantile, not 'log'"},
+        {"{transform: log}", "'transform' must be one of log1p, quantile, not 'log'"},
         {"{shape: 4, augment: {hflip: true}}", "'augment' is for pictures"},
         {"{hflip: true}", "it belongs in an input's 'augment'"},
     };

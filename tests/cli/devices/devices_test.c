@@ -117,5 +117,5 @@ Test(devices, the_self_test_catches_one_wrong_element_of_a_gradient)
         cr_assert_str_eq(text_at(entry_with(rows, "test", "activations"), "result"), "FAILED");
         cr_assert_str_eq(text_at(entry_with(rows, "test", "adam"), "result"), "ok");
     }
-    assert_contains(dfrun_fails(4, "2 of 10 tests failed", "devices --test wrong").out, "FAILED");
+    assert_contains(dfrun_fails(4, "2 of 11 tests failed", "devices --test wrong").out, "FAILED");
 }
