@@ -19,11 +19,40 @@ struct Curves {
     Map by_name;
     RecordOrder order;
     int64_t epoch;
+    Json *baselines; /* from a metric's name to another's; may be NULL */
 };
 
 Curves *curves_new(void)
 {
     return allocate(1, sizeof(Curves));
+}
+
+void curves_forget_records(Curves *curves)
+{
+    arena_free(&curves->arena);
+    *curves = (Curves){.baselines = curves->baselines};
+}
+
+void curves_take_baselines(Curves *curves, const Json *outcome)
+{
+    const Json *baselines = json_member(outcome, "baselines");
+    json_free(curves->baselines);
+    curves->baselines = baselines ? json_clone(baselines) : NULL;
+}
+
+const CurvePanel *curves_find_baseline(const Curves *curves, const char *name)
+{
+    const char *other = json_as_text(json_member(curves->baselines, name));
+    return other ? curves_find_panel(curves, other) : NULL;
+}
+
+/* One that has a baseline itself needs a panel to show that. */
+static bool serves_as_baseline(const Curves *curves, const CurvePanel *panel)
+{
+    vec_each (Quantity *const, other, curves->quantities)
+        if (curves_find_baseline(curves, (*other)->panel.name) == panel)
+            return !curves_find_baseline(curves, panel->name) && panel->series[RECORD_EVAL].count;
+    return false;
 }
 
 static Quantity *quantity_named(Curves *curves, const char *name)
@@ -88,9 +117,9 @@ CurvePanelVec curves_panels(Arena *arena, const Curves *curves)
     }
     for (int k = 0; k < curves->quantities.count; k++) {
         const Quantity *quantity = curves->quantities.items[k];
-        if (k == loss || k == rate)
+        if (k == loss || k == rate || serves_as_baseline(curves, &quantity->panel))
             continue;
-        if (quantity->differs_from_loss)
+        if (quantity->differs_from_loss || curves_find_baseline(curves, quantity->panel.name))
             vec_push(arena, &panels, &quantity->panel);
         else if (!total->alias)
             total->alias = quantity->panel.name;
@@ -115,14 +144,16 @@ void curves_draw(const Curves *curves, const char *title, int64_t kept_step, Tex
 {
     Arena arena = {0};
     int64_t steps = max_i64(curves_last_step(curves), kept_step); /* not every step has a record */
-    draw_curve_page(svg, title, describe_run(curves, steps, kept_step).text, steps, kept_step,
+    draw_curve_page(svg, title, describe_run(curves, steps, kept_step).text, steps, kept_step, curves,
                     curves_panels(&arena, curves));
     arena_free(&arena);
 }
 
 void curves_free(Curves *curves)
 {
-    if (curves)
-        arena_free(&curves->arena);
+    if (!curves)
+        return;
+    json_free(curves->baselines);
+    arena_free(&curves->arena);
     free(curves);
 }

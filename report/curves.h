@@ -15,6 +15,13 @@ Curves *curves_new(void) NEVER_NULL;
 /* Reads a line of metrics.jsonl. Ignores one whose step is not above the previous one of its split. */
 void curves_add(Curves *curves, const Json *record);
 
+/* Keeps the baselines. */
+void curves_forget_records(Curves *curves);
+
+/* Takes the `baselines` of an outcome.json, which may be NULL. Each such metric is then a line in the panel
+ * of the one that should beat it. */
+void curves_take_baselines(Curves *curves, const Json *outcome);
+
 /* Appends a whole document. The title may hold any bytes. `kept_step` is that of the run's weights, or NONE.
  */
 void curves_draw(const Curves *curves, const char *title, int64_t kept_step, Text *svg);

@@ -74,7 +74,7 @@ static SubjectVec choose_subjects(Arena *arena, const ComparedCurves *runs, int 
 static void draw_panel(Page *page, const ComparedCurves *runs, int count, Subject subject)
 {
     Arena arena = {0};
-    const Series **lines = arena_new(&arena, const Series *, count);
+    const Series **lines = arena_new(&arena, const Series *, 2 * count);
     bool is_eval = subject.split == RECORD_EVAL, is_rate = !strcmp(subject.name, "lr"), is_smoothed = false;
     int points = 0;
     for (int k = 0; k < count; k++) {
@@ -88,7 +88,18 @@ static void draw_panel(Page *page, const ComparedCurves *runs, int count, Subjec
         is_smoothed = true;
     }
     const char *remark = is_smoothed ? "train, smoothed" : record_split_name(subject.split);
-    Plot plot = plot_begin(page, subject.name, is_rate ? NULL : remark, lines, count);
+    /* Runs that were judged alike have one baseline, whose lines then coincide. */
+    int line_count = count;
+    for (int k = 0; is_eval && k < count; k++) {
+        const CurvePanel *baseline = curves_find_baseline(runs[k].curves, subject.name);
+        if (!baseline)
+            continue;
+        const Series *line = lines[line_count++] = &baseline->series[RECORD_EVAL];
+        remark = arena_printf(&arena, "eval; %s", baseline_remark(baseline->name, line).text);
+    }
+    Plot plot = plot_begin(page, subject.name, is_rate ? NULL : remark, lines, line_count);
+    for (int k = count; k < line_count; k++)
+        plot_baseline(&plot, lines[k]);
     for (int k = 0; k < count; k++) {
         plot_line(&plot, lines[k], pen_of(k), false);
         plot_dots(&plot, lines[k], pen_of(k), is_eval && points <= MOST_DOTS, false);

@@ -47,12 +47,18 @@ static void draw_series(const Plot *plot, const CurvePanel *panel, RecordSplit s
     draw_value(plot->svg, legend_x, record_split_name(split), last, is_smoothed);
 }
 
-static void draw_panel(Page *page, const CurvePanel *panel, int64_t kept_step)
+/* `baseline` may be NULL. */
+static void draw_panel(Page *page, const CurvePanel *panel, const CurvePanel *baseline, int64_t kept_step)
 {
-    const Series *series[] = {&panel->series[RECORD_TRAIN], &panel->series[RECORD_EVAL]};
-    Plot plot =
-        plot_begin(page, panel->name, panel->alias ? label_printf("= %.150s", panel->alias).text : NULL,
-                   series, RECORD_SPLITS);
+    const Series *series[] = {&panel->series[RECORD_TRAIN], &panel->series[RECORD_EVAL],
+                              baseline ? &baseline->series[RECORD_EVAL] : NULL};
+    Label remark = baseline       ? baseline_remark(baseline->name, series[RECORD_SPLITS])
+                   : panel->alias ? label_printf("= %.150s", panel->alias)
+                                  : (Label){""};
+    Plot plot = plot_begin(page, panel->name, *remark.text ? remark.text : NULL, series,
+                           RECORD_SPLITS + (baseline != NULL));
+    if (baseline)
+        plot_baseline(&plot, series[RECORD_SPLITS]);
     if (kept_step != NONE)
         plot_step(&plot, kept_step);
     int legend_x = PANEL_PADDING;
@@ -72,10 +78,10 @@ static void draw_panel(Page *page, const CurvePanel *panel, int64_t kept_step)
 }
 
 void draw_curve_page(Text *svg, const char *title, const char *subtitle, int64_t last_step, int64_t kept_step,
-                     CurvePanelVec panels)
+                     const Curves *curves, CurvePanelVec panels)
 {
     Page page = page_begin(svg, title, subtitle, 0, panels.count, last_step);
     vec_each (const CurvePanel *const, panel, panels)
-        draw_panel(&page, *panel, kept_step);
+        draw_panel(&page, *panel, curves_find_baseline(curves, (*panel)->name), kept_step);
     page_end(&page);
 }

@@ -19,7 +19,9 @@ typedef VEC(const CurvePanel *) CurvePanelVec;
 CurvePanelVec curves_panels(Arena *arena, const Curves *curves);
 /* Also one that is not drawn. NULL if no record has this name. */
 const CurvePanel *curves_find_panel(const Curves *curves, const char *name);
+/* The panel of the metric that this one should beat, or NULL. */
+const CurvePanel *curves_find_baseline(const Curves *curves, const char *name);
 int64_t curves_last_step(const Curves *curves);
 
 void draw_curve_page(Text *svg, const char *title, const char *subtitle, int64_t last_step, int64_t kept_step,
-                     CurvePanelVec panels);
+                     const Curves *curves, CurvePanelVec panels);

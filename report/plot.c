@@ -159,6 +159,20 @@ void plot_step(const Plot *plot, int64_t step)
                 PLOT_BOTTOM, format_stroke((Pen){MUTED, "4 3"}).text);
 }
 
+void plot_baseline(const Plot *plot, const Series *series)
+{
+    const Pen pen = {MUTED, "1 4"};
+    plot_line(plot, series, pen, false);
+    plot_dots(plot, series, pen, false, false);
+}
+
+Label baseline_remark(const char *name, const Series *series)
+{
+    return isfinite(series->last)
+               ? label_printf("dotted: %.150s %s", name, format_significant(series->last, 4).text)
+               : label_printf("dotted: %.150s", name);
+}
+
 void plot_ring(const Plot *plot, const SeriesPoint *point, Pen pen)
 {
     draw_ring(plot->svg, x_of(plot, point->step), y_of(plot, point->value), pen);

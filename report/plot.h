@@ -52,6 +52,9 @@ void plot_dots(const Plot *plot, const Series *series, Pen pen, bool marks_all, 
 void plot_not_finite(const Plot *plot, const Series *series);
 /* A dashed line across the plot. */
 void plot_step(const Plot *plot, int64_t step);
+/* A dotted line, and the remark for its panel's title that says what it is. */
+void plot_baseline(const Plot *plot, const Series *series);
+Label baseline_remark(const char *name, const Series *series);
 void plot_ring(const Plot *plot, const SeriesPoint *point, Pen pen);
 
 /* For legends. A sample of a line is 18 pixels long. */

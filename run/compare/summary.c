@@ -148,6 +148,7 @@ static void read_outcome(const SummaryReader *reader)
     raise_count(outcome, "step", &summary->step);
     raise_count(outcome, "steps", &summary->steps);
     take_rows(reader, outcome);
+    curves_take_baselines(summary->curves, outcome);
     take_text(reader, outcome, "judged", &summary->judged);
 }
 

@@ -10,18 +10,21 @@
 /* A net that has learned only the constant differs from it by rounding. */
 static const double LEAST_GAIN = 1e-5;
 
+static bool beats(double score, double baseline, bool prefers_higher)
+{
+    /* Counts of right answers are exact, and one more may be a small share of them. */
+    return prefers_higher ? score - baseline > 1e-9 : baseline - score > LEAST_GAIN * fabs(baseline);
+}
+
 static void add_comparison(Setup *setup, ComparisonVec *comparisons, Comparison comparison,
                            bool prefers_higher)
 {
-    double gain = (comparison.score - comparison.baseline) * (prefers_higher ? 1 : -1);
-    /* Counts of right answers are exact, and one more may be a small share of them. */
-    comparison.is_beaten = gain > (prefers_higher ? 1e-9 : LEAST_GAIN * fabs(comparison.baseline));
-    if (isfinite(gain))
+    comparison.is_beaten = beats(comparison.score, comparison.baseline, prefers_higher);
+    if (isfinite(comparison.score - comparison.baseline))
         vec_push(&setup->arena, comparisons, comparison);
 }
 
-/* NULL for none. */
-static const Node *baseline_of(Setup *setup, const Node *node)
+const Node *baseline_of(Setup *setup, const Node *node)
 {
     if (node->op->role != ROLE_METRIC || !node_setting(node, "baseline").count)
         return NULL;
@@ -66,13 +69,16 @@ bool compare_with_baselines(Setup *setup, const SessionConfig *config, const Jso
             continue;
         const Node *other = baseline_of(setup, node);
         TrivialGuess guess = guesses[node->layer];
-        Comparison comparison = {node->name, record_number(record, node->name),
-                                 other ? record_number(record, other->name) : guess.score,
-                                 other ? other->name : guess.answer, .is_trivial = !other};
-        if (node->op->is_host_metric && isnan(comparison.score))
+        double score = record_number(record, node->name);
+        bool prefers_higher = node_prefers_higher(node);
+        Comparison comparison = {node->name, score, guess.score, guess.answer, .is_trivial = true};
+        bool loses_to_guess = isfinite(guess.score) && !beats(score, guess.score, prefers_higher);
+        if (other && !(loses_to_guess && beats(score, record_number(record, other->name), prefers_higher)))
+            comparison = (Comparison){node->name, score, record_number(record, other->name), other->name};
+        if (node->op->is_host_metric && isnan(score))
             add_note(setup->notes, NOTE_WARNING, "'%s' has no value: %s", node->name, why_no_value(node->op));
         if (other || !is_baseline[node->layer])
-            add_comparison(setup, comparisons, comparison, node_prefers_higher(node));
+            add_comparison(setup, comparisons, comparison, prefers_higher);
     }
     return true;
 }

@@ -1,5 +1,5 @@
 /* Each score of an evaluation beside what it should beat: the metric that its `baseline` names, or else the
- * trivial guess. */
+ * trivial guess. The guess also stands there if the net beats that metric, but not the guess. */
 #pragma once
 
 #include "run/session.h"
@@ -11,6 +11,9 @@ typedef struct {
     bool is_trivial, is_beaten;
 } Comparison;
 typedef VEC(Comparison) ComparisonVec;
+
+/* The metric that the node's `baseline` names, or NULL. */
+const Node *baseline_of(Setup *setup, const Node *node);
 
 /* For a record of the eval split, in its order and in the setup's arena. It leaves out a score that has no
  * value or no baseline, or that serves as one. Blocks while it reads the split's targets. */

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "data/classes.h"
@@ -34,6 +35,7 @@ struct Guesser {
     const InputSpec *target;
     MetricLayout layout;
     ScannedInput *targets, *weights; /* the second may be NULL */
+    bool marks_gaps;                 /* the weights are 1 minus those values */
     /* For classes: */
     int64_t classes, ignored;
     double *class_weights; /* [columns, classes] */
@@ -193,11 +195,28 @@ static const GuessRule rules[] = {
 
 typedef VEC(Guesser) GuesserVec;
 
+/* The input X of a formula `1 - X`, which is how an input `as: missing` becomes weights; or NONE. */
+static int complemented_input(Arena *arena, const Net *net, ValueId value)
+{
+    vec_each (const Node, node, net->block.nodes) {
+        if (node->op != &op_formula || node->out.items[0] != value || node->in.count != 1)
+            continue;
+        const char *text = setting_text(arena, node_setting(node, "value"));
+        int end = 0;
+        (void)sscanf(text, "%*[^:]: 1 - %*[A-Za-z0-9_.] %n", &end);
+        return end && !text[end] ? input_behind(net, node->in.items[0]) : NONE;
+    }
+    return NONE;
+}
+
 static void add_guesser(const Setup *setup, const GuessRule *rule, const Node *node, InputScan *scan,
                         GuesserVec *guessers)
 {
     int target = input_behind(setup->net, node->in.items[1]);
     int weights = node->in.count > 2 ? input_behind(setup->net, node->in.items[2]) : NONE;
+    bool marks_gaps = node->in.count > 2 && weights == NONE;
+    if (marks_gaps)
+        weights = complemented_input(scan->arena, setup->net, node->in.items[2]);
     if (target == NONE || (node->in.count > 2 && weights == NONE))
         return;
     Arena *arena = scan->arena;
@@ -210,6 +229,7 @@ static void add_guesser(const Setup *setup, const GuessRule *rule, const Node *n
                        layout,
                        scan_input(scan, target, node->op->is_host_metric && !has_classes),
                        weights == NONE ? NULL : scan_input(scan, weights, false),
+                       marks_gaps,
                        .rows = dataset_rows(scan->dataset)};
     if (has_classes) {
         guesser.classes = max_i64(layout.logits, 2);
@@ -229,7 +249,8 @@ static void add_guesser(const Setup *setup, const GuessRule *rule, const Node *n
 static double weight_at(const Guesser *guesser, int64_t position)
 {
     const ScannedInput *weights = guesser->weights;
-    return weights ? weights->row[weights->elements > 1 ? position : 0] : 1;
+    double weight = weights ? weights->row[weights->elements > 1 ? position : 0] : 1;
+    return guesser->marks_gaps ? 1 - weight : weight;
 }
 
 static void count_row(void *context, int64_t row)

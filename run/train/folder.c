@@ -245,8 +245,7 @@ static bool truncate_records(Folder *folder, int64_t count, Error *error)
 {
     FileContent content;
     const char *path = folder->files[RUN_RECORDS];
-    curves_free(folder->curves);
-    folder->curves = curves_new();
+    curves_forget_records(folder->curves);
     folder->records = 0;
     folder->events = events_open(folder->path, error);
     if (!folder->events || !file_read(path, SIZE_MAX, &content, error))
@@ -311,6 +310,7 @@ static void write_outcome(const Folder *folder)
 
 void folder_set_outcome(Folder *folder, const Json *outcome)
 {
+    curves_take_baselines(folder->curves, outcome);
     text_free(&folder->outcome);
     json_write(&folder->outcome, outcome, JSON_SHORT_DIGITS);
     text_append(&folder->outcome, "\n", 1);

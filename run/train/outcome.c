@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "data/source.h"
+#include "run/infer/baselines.h"
 #include "run/record.h"
 #include "run/train/trainer.h"
 
@@ -92,6 +93,15 @@ static Json *describe_metrics(const Setup *setup)
     return metrics;
 }
 
+static Json *name_baselines(Setup *setup)
+{
+    Json *baselines = json_new_object();
+    vec_each (const Node, node, setup->net->block.nodes)
+        if (baseline_of(setup, node))
+            json_put(baselines, node->name, json_new_text(baseline_of(setup, node)->name));
+    return baselines;
+}
+
 void outcome_begin(Trainer *trainer)
 {
     Outcome *outcome = &trainer->outcome;
@@ -138,6 +148,7 @@ void outcome_store(const Trainer *trainer, const char *state)
     if (*outcome->held_targets.text)
         json_put(json, "held_targets", json_new_text(outcome->held_targets.text));
     json_put(json, "better", describe_metrics(trainer->setup));
+    json_put(json, "baselines", name_baselines(trainer->setup));
     folder_set_outcome(trainer->folder, json);
     json_free(json);
 }
