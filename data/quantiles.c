@@ -12,7 +12,8 @@ enum { MOST_QUANTILES = 257, MOST_SAMPLED_ROWS = 100000, MOST_SAMPLED_VALUES = 1
 bool range_is_learned(const DataSpec *spec, const InputSpec *input)
 {
     return input->clamp || input->is_quantile ||
-           (input->standardize && input->role == INPUT_FEATURE && input_has_column_per_element(input) &&
+           (input->standardize && input->role == INPUT_FEATURE &&
+            (input_has_column_per_element(input) || input->steps.count) &&
             spec->sources[SPLIT_TRAIN].kind == SOURCE_CSV);
 }
 

@@ -95,7 +95,30 @@ double frequency_position(Frequency frequency, Moment moment)
                                       : (double)month_of(moment) / (count * units[frequency.unit].months);
 }
 
-static int64_t advance_day(Frequency frequency, Moment moment, int64_t units_ahead, bool to_month_end)
+void day_tally_add(DayTally *tally, Moment moment)
+{
+    CalendarDay date = calendar_from_days(day_of(moment));
+    int weekday = weekday_of(day_of(moment)), days_left = days_in_month(date.year, date.month) - date.day;
+    tally->earliest = tally->count++ ? (int)min_i64(tally->earliest, date.day) : date.day;
+    tally->latest = (int)max_i64(tally->latest, date.day);
+    tally->last_days += date.day > 28 && !days_left;
+    tally->weekend_days += weekday >= WORKDAYS;
+    tally->late_mondays += weekday == 0 && (date.day == 2 || date.day == 3);
+    tally->early_fridays += weekday == WORKDAYS - 1 && (days_left == 1 || days_left == 2);
+}
+
+/* Holidays move a few days further. */
+MonthDay day_tally_month_day(DayTally tally)
+{
+    enum { FIRST_WEEK = 5, LAST_WEEK = 25 };
+    if (tally.earliest == 1 && tally.latest <= FIRST_WEEK && tally.late_mondays && !tally.weekend_days)
+        return FIRST_WEEKDAY;
+    if (tally.earliest < LAST_WEEK || !tally.last_days)
+        return SAME_DAY;
+    return tally.early_fridays && !tally.weekend_days ? LAST_WEEKDAY : LAST_DAY;
+}
+
+static int64_t advance_day(Frequency frequency, Moment moment, int64_t units_ahead, MonthDay month_day)
 {
     int64_t day = day_of(moment);
     if (frequency.unit == UNIT_BUSINESS_DAY) {
@@ -109,19 +132,24 @@ static int64_t advance_day(Frequency frequency, Moment moment, int64_t units_ahe
             year = floor_divide(month, 12);
     CalendarDay date = {(int)year, (int)(month - year * 12) + 1};
     date.day = days_in_month(date.year, date.month);
-    if (!to_month_end)
+    if (month_day == SAME_DAY)
         date.day = (int)min_i64(date.day, calendar_from_days(day).day);
-    return days_from_calendar(date);
+    else if (month_day == FIRST_WEEKDAY)
+        date.day = 1;
+    day = days_from_calendar(date);
+    while (month_day >= FIRST_WEEKDAY && weekday_of(day) >= WORKDAYS)
+        day += month_day == FIRST_WEEKDAY ? 1 : -1;
+    return day;
 }
 
-Moment frequency_advance(Frequency frequency, Moment moment, int64_t steps, bool to_month_end)
+Moment frequency_advance(Frequency frequency, Moment moment, int64_t steps, MonthDay day)
 {
     int64_t ahead = steps * frequency.count;
     if (units[frequency.unit].seconds)
         moment.seconds += (double)ahead * units[frequency.unit].seconds;
     else
         moment.seconds +=
-            (double)(advance_day(frequency, moment, ahead, to_month_end) - day_of(moment)) * SECONDS_PER_DAY;
+            (double)(advance_day(frequency, moment, ahead, day) - day_of(moment)) * SECONDS_PER_DAY;
     return moment;
 }
 

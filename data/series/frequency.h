@@ -36,8 +36,22 @@ typedef struct {
 /* Needs one interval or more. It is what most of them suggest, so some may be off its grid. */
 Frequency frequency_learn(const Interval *intervals, int64_t count, bool are_numbers);
 
+/* Which day stands for a month. */
+typedef enum { SAME_DAY, LAST_DAY, FIRST_WEEKDAY, LAST_WEEKDAY } MonthDay;
+
+/* What a table's days have in common. Starts zeroed. */
+typedef struct {
+    int earliest, latest; /* days of the month */
+    int64_t count, last_days, weekend_days;
+    int64_t late_mondays,
+        early_fridays; /* that follow a month's first day, or precede its last, by a weekend */
+} DayTally;
+
+void day_tally_add(DayTally *tally, Moment moment);
+MonthDay day_tally_month_day(DayTally tally);
+
 /* In steps from some fixed time; NaN for a weekend among business days. From a day up, the time of day plays
  * no part, and from a month up neither does the day. */
 double frequency_position(Frequency frequency, Moment moment);
-/* Months keep their day, or with `to_month_end` take their last. */
-Moment frequency_advance(Frequency frequency, Moment moment, int64_t steps, bool to_month_end);
+/* `day` matters from a month up. */
+Moment frequency_advance(Frequency frequency, Moment moment, int64_t steps, MonthDay day);

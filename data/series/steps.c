@@ -26,9 +26,9 @@ Moment series_time(const SeriesTable *table, const Series *series, int64_t step)
 {
     const SeriesRow *after = series_row_from(series, step + 1);
     const SeriesRow *nearest = after == series->first ? after : after - 1;
-    return nearest->step == step ? nearest->time
-                                 : frequency_advance(table->frequency, nearest->time, step - nearest->step,
-                                                     table->has_month_ends);
+    return nearest->step == step
+               ? nearest->time
+               : frequency_advance(table->frequency, nearest->time, step - nearest->step, table->month_day);
 }
 
 Moment table_time(const SeriesTable *table, int64_t step)
@@ -120,6 +120,14 @@ static bool find_latest(const SeriesTable *table, double *latest, Error *error)
     return true;
 }
 
+/* A logger's clock may drift, but a calendar does not: such forecasts would get dates that never occur. */
+static bool has_drifted(Frequency frequency, const SeriesRow *first, const SeriesRow *row)
+{
+    double distance = frequency_position(frequency, row->time) - frequency_position(frequency, first->time);
+    return (frequency.unit == UNIT_DAY || frequency.unit == UNIT_WEEK) &&
+           fabs(distance - (double)row->step) > 1;
+}
+
 /* By the distances between neighbours, so that each series may have its own weekday, or minute of the hour.
  */
 static bool number_series(SeriesTable *table, const Series *series, double latest, Error *error)
@@ -142,6 +150,13 @@ static bool number_series(SeriesTable *table, const Series *series, double lates
                 series_format_time(table, row[-1].time).text, row[-1].line,
                 format_steps(table->frequency, 1).text);
         row->step = row[-1].step + llround(distance);
+        if (has_drifted(table->frequency, first, row))
+            return fail_at_row(
+                table, row, error,
+                "by %s, the times of %s have drifted from steps of %s, as those twice a month "
+                "do; sum them up to months, or number the steps in a column and make that the time",
+                series_format_time(table, row->time).text, series_name(table, series).text,
+                format_steps(table->frequency, 1).text);
     }
     int64_t shift = llround(frequency_position(table->frequency, end[-1].time) - latest) - end[-1].step;
     for (SeriesRow *row = first; row < end; row++)

@@ -7,6 +7,7 @@
 
 #include "data/csv/dates.h"
 #include "data/csv/number.h"
+#include "data/table/units.h"
 #include "data/unicode.h"
 
 typedef struct {
@@ -16,8 +17,9 @@ typedef struct {
     int time_column;
     IntVec key_columns;
     CsvInput *channel_inputs; /* each with its one column */
+    FarValues *far;           /* for each channel */
     bool has_numbers;         /* for times */
-    bool has_last_days, has_early_days;
+    DayTally days;
     Map series_index, text_index;
     Text key;
     int64_t capacity; /* in rows */
@@ -44,6 +46,7 @@ static bool find_columns(Reading *reading, const SourceSpec *settings, Error *er
                  arena_string(&table->arena, csv->columns.items[column].name));
     }
     reading->channel_inputs = arena_new(&csv->arena, CsvInput, table->channels.count);
+    reading->far = arena_new(&csv->arena, FarValues, table->channels.count);
     for (int k = 0; k < table->channels.count; k++) {
         Channel *channel = &table->channels.items[k];
         int column = csv_find_column(csv, channel->column, error);
@@ -83,13 +86,10 @@ static bool times_are_numbers(Reading *reading)
 
 static void note_spelling(Reading *reading, Cell cell, Moment time)
 {
-    enum { LAST_WEEK = 25 };
     SeriesTable *table = reading->table;
     table->precision = time.precision > table->precision ? time.precision : table->precision;
     table->has_t_before_hours |= cell.size > 10 && cell.text[10] == 'T';
-    CalendarDay date = calendar_from_days((int64_t)floor(time.seconds / SECONDS_PER_DAY));
-    reading->has_early_days |= date.day < LAST_WEEK;
-    reading->has_last_days |= date.day > 28 && date.day == days_in_month(date.year, date.month);
+    day_tally_add(&reading->days, time);
 }
 
 static bool read_time(Reading *reading, Moment *time, Error *error)
@@ -162,8 +162,9 @@ static bool read_cell(Reading *reading, int index, double *value, Error *error)
     switch (channel->kind) {
     case CHANNEL_NUMBER:
         if (!csv_number(csv, column, value, error) ||
-            (channel->input && !csv_check_number(csv, channel->input, column, *value, error)))
+            !csv_check_number(csv, channel->input, column, *value, error))
             return false;
+        count_far_value(&reading->far[index], channel->input, channel->position, *value, csv->row.line);
         break;
     case CHANNEL_CLASS:
         if (csv_input_cell_is_missing(csv, csv_input, cell))
@@ -213,7 +214,7 @@ static bool read_rows(Reading *reading, Error *error)
             if (!read_cell(reading, k, &table->cells[row->first_cell + k], error))
                 return false;
     }
-    table->has_month_ends = reading->has_last_days && !reading->has_early_days;
+    table->month_day = day_tally_month_day(reading->days);
     return step == CSV_END && file_check_unchanged(reading->csv->content, error) &&
            (table->row_count || csv_refuse_empty(reading->csv, error));
 }
@@ -284,6 +285,8 @@ SeriesTable *series_table_read(Csv *csv, const SourceSpec *settings, ChannelVec 
     text_free(&reading.key);
     if (ok) {
         csv_note_dates(reading.dates);
+        for (int k = 0; k < channels.count; k++)
+            csv_warn_of_far_values(csv, channels.items[k].input, reading.far[k]);
         sort_rows(table);
         warn_of_spellings(table, csv->notes);
     }

@@ -11,7 +11,8 @@ typedef enum { CHANNEL_NUMBER, CHANNEL_CLASS, CHANNEL_PRESENCE, CHANNEL_TEXT } C
 typedef struct {
     ChannelKind kind;
     const char *column;
-    const InputSpec *input; /* that has the classes, or whose limits the numbers must keep; may be NULL */
+    const InputSpec *input; /* that has the classes, or whose limits the numbers must keep; NULL for a text */
+    int position;           /* among that input's columns */
     int64_t empty_cells, unseen_names;
 } Channel;
 typedef VEC(Channel) ChannelVec;
@@ -42,7 +43,8 @@ typedef struct {
     StringVec texts;
     Frequency frequency;
     /* How it writes times. */
-    bool has_month_ends, has_t_before_hours;
+    MonthDay month_day;
+    bool has_t_before_hours;
     TimePrecision precision;
 } SeriesTable;
 

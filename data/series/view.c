@@ -79,8 +79,9 @@ static bool check_input(const DataSpec *spec, const InputSpec *input, Error *err
     return true;
 }
 
-static int add_channel(Arena *arena, ChannelVec *channels, const InputSpec *input, const char *column)
+static int add_channel(Arena *arena, ChannelVec *channels, const InputSpec *input, int position)
 {
+    const char *column = input_column(input, position);
     ChannelKind kind = input->cell_part == CELL_MISSING ? CHANNEL_PRESENCE
                        : input->classes                 ? CHANNEL_CLASS
                                                         : CHANNEL_NUMBER;
@@ -90,7 +91,7 @@ static int add_channel(Arena *arena, ChannelVec *channels, const InputSpec *inpu
             other->input->scale == input->scale)
             return k;
     }
-    vec_push(arena, channels, (Channel){kind, column, input});
+    vec_push(arena, channels, (Channel){kind, column, input, position});
     return channels->count - 1;
 }
 
@@ -169,8 +170,7 @@ bool series_view_open(SeriesView *view, const DataSpec *spec, Split split, const
         is_loaded[k] = wanted[k] || k == view->target;
         ok = !is_loaded[k] || check_input(spec, input, error);
         for (int at = 0; is_loaded[k] && !input_reads_dates(input) && at < input_column_count(input); at++)
-            vec_push(&arena, &view->channels[k],
-                     add_channel(&arena, &channels, input, input_column(input, at)));
+            vec_push(&arena, &view->channels[k], add_channel(&arena, &channels, input, at));
     }
     view->is_forecast = arena_new(&arena, bool, channels.count + kept.count);
     for (int k = 0; k < channels.count; k++)

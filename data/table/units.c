@@ -60,7 +60,8 @@ static Label format_value(const InputSpec *input, double value)
 
 void count_far_value(FarValues *far, const InputSpec *input, int column, double value, int64_t line)
 {
-    if (!input->ranges.count || input->role != INPUT_FEATURE || !input_has_column_per_element(input))
+    if (!input->ranges.count || input->role != INPUT_FEATURE ||
+        !(input_has_column_per_element(input) || input->steps.count))
         return;
     /* Training saw its values as the table holds them: as floats, where those are exact enough. */
     ValueRange limits = channel_limits(input, channel_of_column(input, column));

@@ -54,6 +54,9 @@ Test(series, go_on_at_their_frequency)
         {"2024-01-01|2024-01-29|2024-02-26", "2024-03-25", "2024-04-22"},
         {"2023-11-30|2023-12-31|2024-01-31", "2024-02-29", "2024-03-31"},
         {"2023-12-29|2024-01-31|2024-02-29|2024-03-28", "2024-04-30", "2024-05-31"},
+        {"2024-04-30|2024-05-31|2024-06-28|2024-07-31", "2024-08-30", "2024-09-30"},
+        {"2024-03-01|2024-04-01|2024-05-01|2024-06-03", "2024-07-01", "2024-08-01"},
+        {"2024-02-01|2024-03-01|2024-04-01|2024-05-01", "2024-06-01", "2024-07-01"},
         {"15.06.2023|15.07.2023|15.08.2023", "2023-09-15", "2023-10-15"},
         {"Oct 2023|Nov 2023|Dec 2023", "2024-01", "2024-02"},
         {"2023 Q2|2023 Q3|2023 Q4", "2024-Q1", "2024-Q2"},
@@ -85,6 +88,11 @@ Test(series, refuse_times_that_fit_no_step)
         write_times("new.csv", cases[k][0]);
         dfrun_fails(3, cases[k][1], "predict m.yaml --data new.csv");
     }
+    const char *half_months = "2024-01-01|2024-01-15";
+    for (int month = 2; month <= 12; month++)
+        half_months = arena_printf(test_arena(), "%s|2024-%02d-01|2024-%02d-15", half_months, month, month);
+    write_times("d.csv", half_months);
+    dfrun_fails(3, "have drifted from steps of", "predict m.yaml --data d.csv");
     write_times("d.csv", "2024-01-05 08:00|2024-01-05 09:00|2024-01-05 10:00");
     write_times("new.csv", "2024-01-05 08:00|2024-01-05 09:30");
     dfrun_fails(3, "but its steps are 1 hour apart", "predict m.yaml --data new.csv");
@@ -137,6 +145,10 @@ Test(series, hold_out_the_latest_times_and_score_no_gap)
                      "t,last_known,y,predicted_y\n6,5,8,4\n7,5,,6\n7,6,,6\n8,6,16,8\n8,7,16,8\n9,7,17,6\n");
     cr_assert_float_eq(number_at(parse_json(dfrun_ok("eval m.yaml --json %s", holdout).out), "mae"),
                        (4 + 8 + 8 + 11) / 4.0, 1e-6);
+    /* The median of 8, 16, 16 and 17. */
+    const Json *baselines =
+        json_member(parse_json(dfrun_ok("eval m.yaml --json %s", holdout).out), "baselines");
+    cr_assert_float_eq(number_at(json_member(baselines, "mae"), "score"), (8 + 1) / 4.0, 1e-6);
     /* Only what training has not seen counts: here one window, which guesses 16 and 17. */
     scratch_text("new.csv", "t,y\n5,6\n6,8\n8,16\n9,17\n10,18\n11,22\n");
     Ran ran = dfrun_ok("eval m.yaml --json --data new.csv");
@@ -170,6 +182,8 @@ Test(series, fill_nothing_unless_the_model_says_how)
     dfrun_fails(3, "the forecast needs 'x' for the next 1 step; add rows", "predict r --data d.csv");
     scratch_text("new.csv", "t,y,x\n7,7,1\n8,8,0\n9,,1\n");
     assert_contains(dfrun_ok("predict r --data new.csv").out, "t,predicted_y\n9,");
+    scratch_text("cents.csv", "t,y,x\n7,7,1\n8,8,100\n9,,1\n");
+    assert_contains(dfrun_ok("predict r --data cents.csv").err, "column 'x' has 100, far outside the 0 to 1");
     dfrun_fails(3, "was trained on steps of 1 step",
                 "predict r --data new.csv --set 'data.train.frequency=2 steps'");
 }
