@@ -207,43 +207,69 @@ static int64_t choose_seasons(const ForecastAnalysis *analysis)
     return max_i64(min_i64(wanted, room), 2);
 }
 
+/* Of one series' training values. */
+typedef struct {
+    int64_t steps, values, nonzero, ones, negative;
+    double travel, size; /* the sums of the absolute changes, and values */
+} Totals;
+
+static Totals total_series(const Study *study, const Series *series)
+{
+    StepRange known = known_steps(&study->view, series);
+    Totals totals = {min_i64(known.last, study->last_trained) - known.first + 1};
+    double before = NAN;
+    for (const SeriesRow *row = series->first; row < series->end && row->step <= study->last_trained; row++) {
+        double value = value_of(study, row);
+        if (isnan(value))
+            continue;
+        totals.travel += totals.values++ ? fabs(value - before) : 0;
+        totals.size += fabs(value);
+        totals.nonzero += value != 0;
+        totals.ones += value == 1;
+        totals.negative += value < 0;
+        before = value;
+    }
+    totals.values = study->view.absent_is_zero ? totals.steps : totals.values;
+    return totals;
+}
+
+static double quantile_of(NumberVec numbers, double share, double otherwise)
+{
+    if (!numbers.count)
+        return otherwise;
+    qsort(numbers.items, (size_t)numbers.count, sizeof *numbers.items, compare_doubles);
+    return numbers.items[(int)(share * numbers.count)];
+}
+
 static void measure_series(Study *study)
 {
     ForecastAnalysis *analysis = study->analysis;
-    const SeriesTable *table = study->view.table;
-    double *lengths = allocate((size_t)table->series.count, sizeof *lengths);
-    double *changes = allocate((size_t)table->series.count, sizeof *changes);
-    int trained = 0, changing = 0;
-    int64_t nonzero = 0;
-    vec_each (const Series, series, table->series) {
-        StepRange known = known_steps(&study->view, series);
-        int64_t length = min_i64(known.last, study->last_trained) - known.first + 1, values = 0;
-        double travel = 0, before = NAN;
-        for (const SeriesRow *row = series->first; row < series->end && row->step <= study->last_trained;
-             row++) {
-            double value = value_of(study, row);
-            if (isnan(value))
-                continue;
-            bool follows_zero = study->view.absent_is_zero && values && row[-1].step < row->step - 1;
-            travel += !values++ ? 0 : follows_zero ? fabs(value) + fabs(before) : fabs(value - before);
-            before = value;
-            nonzero += value != 0;
-        }
-        if (length < 1)
+    Arena arena = {0};
+    NumberVec lengths = {0}, changes = {0}, sizes = {0};
+    Totals all = {0};
+    vec_each (const Series, series, study->view.table->series) {
+        Totals own = total_series(study, series);
+        if (own.steps < 1)
             continue;
-        values = study->view.absent_is_zero ? length : values;
-        analysis->training_values += values;
-        lengths[trained++] = (double)length;
-        if (travel > 0)
-            changes[changing++] = travel / (double)values;
+        all.values += own.values;
+        all.nonzero += own.nonzero;
+        all.ones += own.ones;
+        all.negative += own.negative;
+        vec_push(&arena, &lengths, (double)own.steps);
+        if (own.travel > 0)
+            vec_push(&arena, &changes, own.travel / (double)own.values);
+        if (own.nonzero)
+            vec_push(&arena, &sizes, own.size / (double)own.nonzero);
     }
-    qsort(lengths, (size_t)trained, sizeof *lengths, compare_doubles);
-    qsort(changes, (size_t)changing, sizeof *changes, compare_doubles);
-    analysis->training_steps = trained ? (int64_t)lengths[trained * 3 / 4] : 0;
-    analysis->least_change = changing ? changes[changing / 10] : 1;
-    analysis->is_intermittent = (double)nonzero < 0.8 * (double)analysis->training_values;
-    free(lengths);
-    free(changes);
+    int64_t zeros = all.values - all.nonzero;
+    analysis->training_values = all.values;
+    analysis->training_steps = (int64_t)quantile_of(lengths, 0.75, 0);
+    analysis->is_intermittent = 5 * zeros > all.values || 50 * min_i64(zeros, all.ones) > all.values;
+    analysis->is_signed = 100 * all.negative > all.values;
+    /* After a history of zeros, the next sale would otherwise be an outlier, which the loss plays down. */
+    analysis->least_scale =
+        analysis->is_intermittent ? quantile_of(sizes, 0.1, 1) / 2 : quantile_of(changes, 0.1, 1) / 4;
+    arena_free(&arena);
 }
 
 static void tell_findings(const Study *study)
@@ -357,7 +383,7 @@ static void describe_example(Scaffold *scaffold, ForecastAnalysis *analysis)
     analysis->training_values = analysis->training_steps = 500;
     analysis->seasons = choose_seasons(analysis);
     analysis->holdout = holdout_for(analysis->training_values, analysis->horizon);
-    analysis->least_change = 1;
+    analysis->least_scale = 0.25;
 }
 
 bool analyse_series(Scaffold *scaffold, ForecastAnalysis *analysis, Error *error)

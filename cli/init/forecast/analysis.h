@@ -17,8 +17,9 @@ typedef struct {
     double holdout;
     int64_t training_values;
     int64_t training_steps; /* of a typical series */
-    double least_change;    /* from step to step, on average, in one of the quietest series */
-    bool is_intermittent;   /* many values are 0 */
+    double least_scale;     /* for a flat history: small for even one of the quietest series */
+    bool is_intermittent;   /* many values are 0, or they are small counts */
+    bool is_signed;         /* more are negative than the odd refund explains */
 } ForecastAnalysis;
 
 /* Reads the whole table, and says what it found. Without --data, it describes an example. */

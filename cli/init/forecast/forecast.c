@@ -41,13 +41,13 @@ static void write_vars(const ForecastWriter *writer)
         "  dropout: 0.1\n"
         "  lr: 3e-3\n"
         "  mirrored: %g # up to 0.5: the share of windows that train upside down, so that a trend may turn\n"
-        "  smoothness: %d # of the loss: near 0 it aims at the median, and from about 10 at the mean\n"
+        "  smoothness: %d # of the loss: near 0 it aims at the median, and from about 30 at the mean\n"
         "  past: [1 - $seasons * $season, 0] # step 0 is the last that is known\n"
         "  future: [1, $horizon]\n\n",
         analysis->horizon, format_steps(analysis->frequency, 1).text, analysis->season,
-        analysis->season == 1 ? "; 1 is none" : "", analysis->seasons, analysis->least_change / 4,
+        analysis->season == 1 ? "; 1 is none" : "", analysis->seasons, analysis->least_scale,
         choose_width(analysis), analysis->training_steps < 1000 && !analysis->is_intermittent ? 0.5 : 0,
-        analysis->is_intermittent ? 10 : 1);
+        analysis->is_intermittent ? 30 : 1);
 }
 
 static void add_embedding(ForecastWriter *writer, const char *input)
@@ -187,6 +187,10 @@ static const char scaling[] =
     "  - {op: along_seasons, name: by_season}\n"
     "  - {op: trend, name: by_trend, in: scaled_history}\n";
 
+static const char floor_at_zero[] =
+    "  - {op: min, name: lowest, in: history, dim: 1, keepdim: true}\n"
+    "  - {op: formula, name: prediction, value: \"forecast if lowest < 0 else max(forecast, 0)\"}\n";
+
 static void write_net(const ForecastWriter *writer)
 {
     static const char *const metrics[] = {"mae", "rmse", "r2"};
@@ -210,16 +214,18 @@ static void write_net(const ForecastWriter *writer)
         "  - {op: linear, name: head, out_features: 1, init: zeros}\n"
         "  - {op: flatten, name: change}\n"
         "  - {op: formula, name: forecast, value: last_season + scale * change}\n"
-        "  - {op: min, name: lowest, in: history, dim: 1, keepdim: true}\n"
-        "  - {op: formula, name: prediction, value: \"forecast if lowest < 0 else max(forecast, 0)\"}\n"
-        "  # A smooth L1 loss, in units of each window's own unrest. A history with gaps counts for less.\n"
+        "%s"
+        "  # A smooth L1 loss, in units of each window's own unrest. Flat or gappy histories count less.\n"
         "  - {op: formula, name: counted, value: 1 - gaps}\n"
         "  - {op: mean, name: lacking, in: past_gaps, dim: 1, keepdim: true}\n"
-        "  - {op: formula, name: weight, value: counted * (1 - lacking) * (1 - lacking)}\n"
+        "  - {op: formula, name: trust, value: 1 if spread > 1e-6 * abs(level) else 1 / (1 + abs(level / "
+        "scale))}\n"
+        "  - {op: formula, name: weight, value: counted * trust * (1 - lacking) * (1 - lacking)}\n"
         "  - {op: formula, name: error, value: (forecast - actual) / scale / (0.2 + 2 * by_trend.unrest)}\n"
         "  - {op: formula, name: smooth_error, value: sqrt(error * error + $smoothness * $smoothness) - "
         "$smoothness}\n"
-        "  - {op: mean_loss, name: loss, in: [smooth_error, weight]}\n");
+        "  - {op: mean_loss, name: loss, in: [smooth_error, weight]}\n",
+        writer->analysis->is_signed ? "  - {op: identity, name: prediction}\n" : floor_at_zero);
     for (int k = 0; k < COUNT_OF(metrics); k++)
         text_printf(text, "  - {op: %s, in: [prediction, actual, counted], baseline: last_season_%s}\n",
                     metrics[k], metrics[k]);
@@ -246,12 +252,16 @@ static void write_recipe(const ForecastWriter *writer)
                 "  eval_every: %d\n"
                 "  optimizer: {type: adamw, lr: $lr, weight_decay: 0.1}\n"
                 "  schedule: {type: cosine}\n"
-                "%s"
-                "  # Stops after this many evaluations without a better loss, and keeps the best weights.\n"
-                "  early_stopping: {metric: loss, patience: 8}\n",
+                "%s",
                 batch_size_for(values, largest), steps, steps / EVALUATIONS,
                 writer->has_months ? "  lr_scale: {by_month: 0.1} # a few years are easily learned by heart\n"
                                    : "");
+    if (analysis->is_intermittent)
+        text_printf(&writer->scaffold->text, "  ema: %g # steadies the level, which rare large values jolt\n",
+                    1 - 10.0 / steps);
+    text_printf(&writer->scaffold->text,
+                "  # Stops after this many evaluations without a better loss, and keeps the best weights.\n"
+                "  early_stopping: {metric: loss, patience: 8}\n");
 }
 
 bool write_forecast_model(Scaffold *scaffold, Error *error)

@@ -1,6 +1,7 @@
 #include <criterion/criterion.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/random.h"
 #include "base/text.h"
@@ -61,6 +62,76 @@ Test(init_forecast, takes_days_without_a_sale_for_zeros)
     assert_contains(notes, "8 series, told apart by item");
     assert_contains(notes, "so those count as 0");
     assert_beats_baseline("rmse", 0.85);
+}
+
+Test(init_forecast, shows_its_baselines_in_the_curves_and_knows_when_a_constant_is_better)
+{
+    Text text = {0};
+    text_printf(&text, "date,sales\n");
+    for (int k = 0; k < 60; k++)
+        if (k != 55)
+            text_printf(&text, "%s,%.2f\n", day_after_2024(k).text, 100 + 10 * random_normal(3, k));
+    save("d.csv", &text);
+    dfrun_ok(INIT);
+    assert_contains(dfrun_ok("train model.yaml --threads 1 --out r").err, " for the mean, ");
+    assert_contains(dfrun_ok("eval r").out, "The net is no better than the baseline in: ");
+    dfrun_ok("compare r r --to both.svg");
+    for (int k = 0; k < 2; k++) {
+        const char *svg = scratch_read(k ? "both.svg" : "r/curves.svg");
+        assert_contains(svg, "dotted: last_season_mae ");
+        cr_assert_null(strstr(svg, "\"bold\">last_season_mae"));
+    }
+}
+
+Test(init_forecast, crosses_zero_only_if_training_did)
+{
+    for (int last = -40; last <= 5; last += 45) {
+        Text text = {0};
+        text_printf(&text, "date,sales\n");
+        for (int k = 0; k < 100; k++)
+            text_printf(&text, "%s,%.2f\n", day_after_2024(k).text,
+                        last + 99 - k + 0.2 * random_normal(1, k));
+        save("d.csv", &text);
+        dfrun_ok(INIT "--to m%d.yaml", last);
+        dfrun_ok("train m%d.yaml --threads 1 --steps 100 --out r%d", last, last);
+        text_printf(&text, "date,sales\n");
+        for (int k = 0; k < 30; k++)
+            text_printf(&text, "%s,%d\n", day_after_2024(k).text, 30 - k);
+        save("new.csv", &text);
+        const char *rows = dfrun_ok("predict r%d --data new.csv", last).out;
+        assert_contains(rows, last < 0 ? "2024-02-06,-" : "2024-02-06,0\n");
+    }
+}
+
+/* Each item sells 1 to 5 pieces on one day in 25. */
+Test(init_forecast, forecasts_the_sum_of_rare_sales)
+{
+    Text text = {0};
+    text_printf(&text, "item,day,sales\n");
+    double sold = 0, forecast = 0;
+    for (int k = 0; k < 40 * 150; k++) {
+        int pieces = random_uniform(1, k) < 0.04 ? 1 + (int)(5 * random_uniform(2, k)) : 0;
+        sold += pieces;
+        text_printf(&text, "i%d,%s,%d\n", k % 40, day_after_2024(k / 40).text, pieces);
+    }
+    save("d.csv", &text);
+    dfrun_ok(INIT);
+    dfrun_ok("train model.yaml --threads 1 --out r");
+    for (const char *at = dfrun_ok("predict r --data d.csv").out; (at = strstr(at + 1, ",i"));)
+        forecast += strtod(strchr(at + 1, ',') + 1, NULL);
+    cr_assert_float_eq(forecast / 7 / (sold / 150), 1, 0.1, "%g for %g", forecast / 7, sold / 150);
+}
+
+Test(init_forecast, is_not_swamped_by_the_flat_history_of_a_large_series)
+{
+    Text text = {0};
+    text_printf(&text, "date,shop,sales\n");
+    for (int k = 0; k < 100; k++)
+        text_printf(&text, "%s,small,%.4f\n%s,large,%d\n", day_after_2024(k).text,
+                    0.01 * random_uniform(1, k), day_after_2024(k).text, k < 99 ? 1000000 : 1100000);
+    save("d.csv", &text);
+    dfrun_ok(INIT);
+    cr_assert_lt(number_at(parse_json(dfrun_ok("train model.yaml --json " BRIEFLY).out), "loss"), 10);
 }
 
 /* Two keys, beside columns that tell some rows apart but are none. */
