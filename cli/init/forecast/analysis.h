@@ -1,4 +1,5 @@
-/* What `dfrun init forecast` finds in a table of series. Values that will be held out play no part in it. */
+/* What `dfrun init forecast` finds in a table of series. Values that will be held out only help to tell
+ * how the table is written. */
 #pragma once
 
 #include "cli/init/table/analysis.h"
