@@ -6,6 +6,7 @@
 # make test-address, test-thread, fuzz, soak   see docs/testing.md
 # make bench    the figures of docs/performance.md; downloads PyTorch
 # make bench-tables TABLES=FOLDER   the comparison of docs/tables.md; downloads scikit-learn
+# make bench-forecasts   the table of docs/forecasts.md; downloads its data
 # make demo     trains the CNN on Fashion-MNIST
 # make test     every test, and many again under sanitizers; `make test-FOLDER` runs one folder's
 # make test-quick   the tests that take under a minute together, once built
@@ -46,7 +47,7 @@ helpers_in = $(filter-out %_test.o,$(call objects_in,$(1)))
 C_FILES := $(call sources_in,$(FOLDERS) tests bench examples)
 H_FILES := $(call files_in,$(FOLDERS) tests bench include,*.h)
 
-.PHONY: all demo bench bench-tables test test-interop lint format clean
+.PHONY: all demo bench bench-tables bench-forecasts test test-interop lint format clean
 .DELETE_ON_ERROR:
 .SECONDARY:
 all: $(BUILD)/dfrun
@@ -162,6 +163,12 @@ bench-tables:
 	$(if $(PYTHON),,@scripts/make-venv $(BUILD)/venv-tables bench/tables/requirements.txt)
 	$(or $(PYTHON),$(BUILD)/venv-tables/bin/python) -B bench/tables/compare.py --dfrun $(BUILD)/dfrun "$(TABLES)"
 
+bench-forecasts:
+	@scripts/install-packages build interop
+	@$(MAKE) -s -j$(JOBS) all
+	$(if $(PYTHON),,@scripts/make-venv $(BUILD)/venv-forecasts bench/forecasts/requirements.txt)
+	$(or $(PYTHON),$(BUILD)/venv-forecasts/bin/python) -B bench/forecasts/score.py --dfrun $(BUILD)/dfrun
+
 # A stamp for each file, so that only what changed is checked again.
 $(BUILD)/%.linted: %.c $(BUILD)/%.o .clang-tidy .clang-format
 	clang-format --dry-run -Werror $<
@@ -172,7 +179,7 @@ $(BUILD)/%.linted: %.c $(BUILD)/%.o .clang-tidy .clang-format
 stamps_in = $(patsubst %.c,$(BUILD)/%.linted,$(call sources_in,$(1)))
 $(FOLDERS:%=lint-%): lint-%: $$(call stamps_in,$$* tests/$$*)
 
-PYTHON_FOLDERS := bench/tables interop tests/packaging
+PYTHON_FOLDERS := bench/forecasts bench/tables interop tests/packaging
 .PHONY: lint-python
 lint-python:
 	@scripts/make-venv $(BUILD)/venv-lint interop/requirements-lint.txt

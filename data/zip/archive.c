@@ -174,7 +174,7 @@ bool archive_load(Archive *archive, int member, FileContent *loaded, bool *is_in
         return fail(error, STATUS_FILE, "%s is %s; unpack it", archive->path,
                     entry.encryption_method != ZIP_EM_NONE ? "encrypted"
                                                            : "compressed, but not with deflate");
-    const uint8_t *packed;
+    const uint8_t *packed = NULL;
     if (!locate(archive, member, entry.comp_size, &packed, error))
         return false;
     if (*is_in_place)
