@@ -36,6 +36,22 @@ Json *json_new_array(void)
     return (Json *)json_array();
 }
 
+Json *json_new_texts(StringVec texts)
+{
+    Json *array = json_new_array();
+    vec_each (const char *, text, texts)
+        json_push(array, json_new_text(*text));
+    return array;
+}
+
+Json *json_new_numbers(const double *numbers, int count)
+{
+    Json *array = json_new_array();
+    for (int k = 0; k < count; k++)
+        json_push(array, json_new_number(numbers[k]));
+    return array;
+}
+
 Json *json_new_text(const char *text)
 {
     return json_new_sized_text(text, strlen(text));

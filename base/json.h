@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "base/vec.h"
 
 typedef struct Json Json;
 
@@ -19,6 +20,9 @@ Json *json_new_int(int64_t number);
 /* NaN and the infinities become null. */
 Json *json_new_number(double number);
 Json *json_new_bool(bool truth);
+/* Arrays of those. */
+Json *json_new_texts(StringVec texts);
+Json *json_new_numbers(const double *numbers, int count);
 Json *json_clone(const Json *json);
 void json_free(Json *json);
 

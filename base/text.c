@@ -58,6 +58,12 @@ Label label_printf(const char *format, ...)
     return label;
 }
 
+void label_list_add(Label *label, const char *word)
+{
+    size_t used = strlen(label->text);
+    snprintf(label->text + used, sizeof label->text - used, "%s%s", used ? ", " : "", word);
+}
+
 Label format_count(int64_t count)
 {
     if (count > -1000 && count < 1000)

@@ -20,6 +20,8 @@ typedef struct {
 } Label;
 
 Label label_printf(const char *format, ...) PRINTF_LIKE(1, 2);
+/* Appends to "a, b, c", until the label is full. */
+void label_list_add(Label *label, const char *word);
 Label format_count(int64_t count);     /* 25,557,032 */
 Label format_bytes(double bytes);      /* 97.5 MiB */
 Label format_duration(double seconds); /* 0.42 s, 3m 07s, 2h 05m */

@@ -203,7 +203,7 @@ static int choose(const Flag *flag, const char *value, const char *const *names,
     for (int k = 0; k < count; k++) {
         if (!strcmp(value, names[k]))
             return k;
-        all = label_printf("%s%s%s", all.text, k ? ", " : "", names[k]);
+        label_list_add(&all, names[k]);
     }
     error_set(error, STATUS_USAGE, "%s takes one of %s; not '%s'", flag->name, all.text, value);
     return NONE;

@@ -43,18 +43,15 @@ static Json *path_to_json(const char *path)
 
 static Json *list_to_json(FieldType type, const void *member)
 {
+    const NumberVec *numbers = member;
+    if (type == FIELD_TEXTS)
+        return json_new_texts(*(const StringVec *)member);
+    if (type == FIELD_NUMBERS)
+        return json_new_numbers(numbers->items, numbers->count);
+    const Shape *shape = member;
     Json *list = json_new_array();
-    if (type == FIELD_TEXTS) {
-        vec_each (const char *, text, *(const StringVec *)member)
-            json_push(list, json_new_text(*text));
-    } else if (type == FIELD_NUMBERS) {
-        vec_each (const double, number, *(const NumberVec *)member)
-            json_push(list, json_new_number(*number));
-    } else {
-        const Shape *shape = member;
-        for (int k = 0; k < shape->rank; k++)
-            json_push(list, json_new_int(shape->dims[k]));
-    }
+    for (int k = 0; k < shape->rank; k++)
+        json_push(list, json_new_int(shape->dims[k]));
     return list;
 }
 

@@ -12,14 +12,6 @@
 #include "data/source.h"
 #include "data/standardize.h"
 
-static Json *names_to_json(StringVec names)
-{
-    Json *list = json_new_array();
-    vec_each (const char *, name, names)
-        json_push(list, json_new_text(*name));
-    return list;
-}
-
 static Json *section_of(Json *learned, const char *key)
 {
     Json *section = (Json *)json_member(learned, key);
@@ -28,9 +20,7 @@ static Json *section_of(Json *learned, const char *key)
 
 static void put_numbers(Json *learned, const char *key, const InputSpec *input, NumberVec numbers)
 {
-    Json *list = json_put(section_of(learned, key), input->name, json_new_array());
-    vec_each (const double, number, numbers)
-        json_push(list, json_new_number(*number));
+    json_put(section_of(learned, key), input->name, json_new_numbers(numbers.items, numbers.count));
 }
 
 Json *learned_to_json(const DataSpec *spec)
@@ -39,10 +29,10 @@ Json *learned_to_json(const DataSpec *spec)
     json_put(learned, "standardize", standardize_to_json(spec));
     vec_each (const InputSpec, input, spec->inputs) {
         if (input->columns.count)
-            json_put(section_of(learned, "columns"), input->name, names_to_json(input->columns));
+            json_put(section_of(learned, "columns"), input->name, json_new_texts(input->columns));
         if (input->knows_names)
             json_put(section_of(learned, "classes"), input->name,
-                     input->class_names.count ? names_to_json(input->class_names)
+                     input->class_names.count ? json_new_texts(input->class_names)
                                               : json_new_int(input->classes - input->has_unknown_class));
         for (int k = 0; k < input->date_formats.count; k++)
             json_put(section_of(learned, "dates"), input_column(input, k),

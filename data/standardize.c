@@ -85,14 +85,6 @@ bool standardize_is_known(const InputSpec *input)
            (input->mean.count > 1 || input->mean.items[0] != 0 || input->std.items[0] != 1);
 }
 
-static Json *numbers_to_json(NumberVec numbers)
-{
-    Json *array = json_new_array();
-    vec_each (const double, number, numbers)
-        json_push(array, json_new_number(*number));
-    return array;
-}
-
 Json *standardize_to_json(const DataSpec *spec)
 {
     Json *learned = json_new_object();
@@ -100,8 +92,8 @@ Json *standardize_to_json(const DataSpec *spec)
         if (!input->standardize)
             continue;
         Json *entry = json_put(learned, input->name, json_new_object());
-        json_put(entry, "mean", numbers_to_json(input->mean));
-        json_put(entry, "std", numbers_to_json(input->std));
+        json_put(entry, "mean", json_new_numbers(input->mean.items, input->mean.count));
+        json_put(entry, "std", json_new_numbers(input->std.items, input->std.count));
     }
     return learned;
 }

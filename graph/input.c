@@ -40,6 +40,10 @@ static void describe_quantile(Text *text, const Field *field, const void *owner)
         text_printf(text, " transform=quantile");
 }
 
+const char *const cell_part_names[] = {"value",   "missing",     "words",        "picture",
+                                       "time",    "time_of_day", "time_of_year", "hour",
+                                       "weekday", "day",         "month",        NULL};
+
 #define UNWRAP(...) __VA_ARGS__
 #define AS_DERIVED_FIELD(type, member, field) {FIELD_OF(InputSpec, member), .effect = UNWRAP field},
 #define AS_FIELD(type, member, field, ...) AS_DERIVED_FIELD(type, member, field)

@@ -38,6 +38,9 @@ typedef enum {
     CELL_MONTH,
 } CellPart;
 
+/* As `as` takes them, and then NULL. */
+extern const char *const cell_part_names[];
+
 /* Of a date such as 03/04/2025. */
 typedef enum { DATE_ORDER_UNKNOWN, DATE_ORDER_DMY, DATE_ORDER_MDY, DATE_ORDER_YMD } DateOrder;
 
@@ -124,7 +127,7 @@ typedef enum { INPUT_FEATURE, INPUT_TARGET, INPUT_UNUSED } InputRole;
            "interpolation", field_interpolation, .choices = interpolations, .rule = check_picture_option) \
     \
     OPTION(CellPart, cell_part, (AFFECTS_RESULTS, .highest = CELL_MONTH), \
-           "as", field_choice, .choices = cell_parts, .rule = check_cell_part) \
+           "as", field_choice, .choices = cell_part_names, .rule = check_cell_part) \
     /* How the training table wrote each column of dates, as in "d/m/y". */ \
     DERIVED(StringVec, date_formats, (NOT_COMPARED)) \
     /* Of a series: the first and the last, where 0 is the last step that is known. */ \

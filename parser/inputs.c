@@ -175,11 +175,6 @@ static bool check_text_part(Reader *reader, Term term, void *target)
                    input->name, term.tree->text);
 }
 
-/* In the order of CellPart. */
-static const char *const cell_parts[] = {"value",   "missing",     "words",        "picture",
-                                         "time",    "time_of_day", "time_of_year", "hour",
-                                         "weekday", "day",         "month",        NULL};
-
 static bool check_words(Reader *reader, Term term, InputSpec *input)
 {
     input->knows_names = true;
@@ -281,7 +276,8 @@ static bool read_parts(Reader *reader, Term keys, InputSpec *input)
     return term_follow(reader, &holds) && term_follow(reader, &as) &&
            (term_is_null(holds) ||
             field_text_part(reader, &(Key){.choices = text_parts}, holds, &input->holds)) &&
-           (term_is_null(as) || field_choice(reader, &(Key){.choices = cell_parts}, as, &input->cell_part));
+           (term_is_null(as) ||
+            field_choice(reader, &(Key){.choices = cell_part_names}, as, &input->cell_part));
 }
 
 static const char *const interpolations[] = {"bilinear", "bicubic", NULL};
@@ -349,7 +345,7 @@ static bool imply_date_classes(Reader *reader, Term keys, InputSpec *input)
     int count = date_part_classes(part);
     if (input->classes && (input->classes != count || input->class_origin != CLASSES_COUNTED))
         return fail_on(reader, term_member(keys, "classes"), "'as: %s' gives %s; remove 'classes'",
-                       cell_parts[part],
+                       cell_part_names[part],
                        count ? label_printf("%d classes by itself", count).text : "a float");
     input->classes = count;
     input->knows_names = count > 0;

@@ -86,7 +86,7 @@ static Label describe_channels(NumberVec numbers)
     vec_each (const double, number, numbers) {
         Label own = label_printf("%.4g", *number);
         differ |= strcmp(own.text, first.text) != 0;
-        list = label_printf("%s%s%s", list.text, *list.text ? ", " : "", own.text);
+        label_list_add(&list, own.text);
     }
     return differ ? label_printf("[%s]", list.text) : first;
 }

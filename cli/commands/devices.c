@@ -65,14 +65,6 @@ static const char *joined(Arena *arena, StringVec names)
     return text;
 }
 
-static Json *json_names(StringVec names)
-{
-    Json *array = json_new_array();
-    vec_each (const char *, name, names)
-        json_push(array, json_new_text(*name));
-    return array;
-}
-
 /* Rows are printed as they come, since a device may compile for long, or hang. */
 static void print_row(const char *test, const char *difference, const char *verdict, const char *remark)
 {
@@ -123,9 +115,9 @@ static void run_self_test(DeviceReport *run, const SelfTest *test, const char *d
     json_put(row, "difference", json_new_number(found.difference));
     json_put(row, "tolerance", json_new_number(tolerance));
     json_put(row, "at", json_new_text(found.worst));
-    json_put(row, "kernels", json_names(found.kernels));
-    json_put(row, "methods", json_names(found.methods));
-    json_put(row, "on_cpu", json_names(found.cpu_fallbacks));
+    json_put(row, "kernels", json_new_texts(found.kernels));
+    json_put(row, "methods", json_new_texts(found.methods));
+    json_put(row, "on_cpu", json_new_texts(found.cpu_fallbacks));
 }
 
 static void test_device(DeviceReport *run, const FoundDevice *device)

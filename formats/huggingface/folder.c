@@ -202,9 +202,7 @@ static void describe_for_timm(Json *config, const FolderExport *export)
     Json *pictures =
         json_put(config, "pretrained_cfg", json_holds_object(given) ? json_clone(given) : json_new_object());
     if (export->head.problem) {
-        Json *labels = json_put(config, "label_names", json_new_array());
-        vec_each (const char *, label, export->head.labels)
-            json_push(labels, json_new_text(*label));
+        json_put(config, "label_names", json_new_texts(export->head.labels));
         json_put(config, "num_classes", json_new_int(export->head.labels.count));
         json_put(pictures, "num_classes", json_new_int(export->head.labels.count));
     }

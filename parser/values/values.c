@@ -35,12 +35,6 @@ bool read_mapping(Reader *reader, Term *term)
     return false;
 }
 
-void label_list_add(Label *label, const char *word)
-{
-    size_t used = strlen(label->text);
-    snprintf(label->text + used, sizeof label->text - used, "%s%s", used ? ", " : "", word);
-}
-
 static bool check_number(Reader *reader, Term term, NumberType type, double number)
 {
     Bounds bounds = type.bounds;

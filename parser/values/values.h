@@ -43,6 +43,3 @@ Term list_item(Term list, int index);
 
 /* Follows the term, which must then be a mapping or null. */
 bool read_mapping(Reader *reader, Term *term);
-
-/* Appends to "a, b, c", until the label is full. */
-void label_list_add(Label *label, const char *word);

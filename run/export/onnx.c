@@ -22,39 +22,13 @@ static const char *name_of_output(const Net *net, StringVec asked, ValueId value
     return net->block.values.items[value].name;
 }
 
-static Json *list_numbers(NumberVec numbers)
-{
-    Json *list = json_new_array();
-    vec_each (const double, number, numbers)
-        json_push(list, json_new_number(*number));
-    return list;
-}
-
-static Json *list_texts(StringVec texts)
-{
-    Json *list = json_new_array();
-    vec_each (const char *, text, texts)
-        json_push(list, json_new_text(*text));
-    return list;
-}
-
 /* How the input comes from its columns. */
 static void describe_reading(Json *about, const InputSpec *input)
 {
-    static const char *const parts[] = {[CELL_MISSING] = "missing",
-                                        [CELL_WORDS] = "words",
-                                        [CELL_PICTURE] = "picture",
-                                        [CELL_TIME] = "time",
-                                        [CELL_TIME_OF_DAY] = "time_of_day",
-                                        [CELL_TIME_OF_YEAR] = "time_of_year",
-                                        [CELL_HOUR] = "hour",
-                                        [CELL_WEEKDAY] = "weekday",
-                                        [CELL_DAY] = "day",
-                                        [CELL_MONTH] = "month"};
     if (input->columns.count)
-        json_put(about, "columns", list_texts(input->columns));
+        json_put(about, "columns", json_new_texts(input->columns));
     if (input->cell_part)
-        json_put(about, "as", json_new_text(parts[input->cell_part]));
+        json_put(about, "as", json_new_text(cell_part_names[input->cell_part]));
     if (input->cell_part == CELL_WORDS) {
         json_put(about, "rule", json_new_text(WORD_RULE));
         Json *marks = json_put(about, "missing", json_new_array());
@@ -62,9 +36,9 @@ static void describe_reading(Json *about, const InputSpec *input)
             json_push(marks, json_new_text(*mark));
     }
     if (input->labels.count)
-        json_put(about, "labels", list_texts(input->labels));
+        json_put(about, "labels", json_new_texts(input->labels));
     if (input->steps.count)
-        json_put(about, "steps", list_numbers(input->steps));
+        json_put(about, "steps", json_new_numbers(input->steps.items, input->steps.count));
     if (input->season)
         json_put(about, "season", json_new_int(input->season));
 }
@@ -85,12 +59,14 @@ static Json *input_to_json(Arena *arena, const InputSpec *input)
         json_put(about, "transform", json_new_text(input->log1p ? "log1p" : "quantile"));
     if (input->quantiles.count && input->role == INPUT_TARGET) {
         Json *quantiles = json_put(about, "quantiles", json_new_array());
-        for (int64_t channel = 0; channel < sample_channels(input); channel++)
-            json_push(quantiles, list_numbers(channel_quantiles(input, channel)));
+        for (int64_t channel = 0; channel < sample_channels(input); channel++) {
+            NumberVec own = channel_quantiles(input, channel);
+            json_push(quantiles, json_new_numbers(own.items, own.count));
+        }
     }
     json_put(about, "scale", json_new_number(input->scale));
-    json_put(about, "mean", list_numbers(input->mean));
-    json_put(about, "std", list_numbers(input->std));
+    json_put(about, "mean", json_new_numbers(input->mean.items, input->mean.count));
+    json_put(about, "std", json_new_numbers(input->std.items, input->std.count));
     return about;
 }
 

@@ -6,7 +6,6 @@
 #include "base/machine.h"
 #include "data/sample.h"
 #include "data/source.h"
-#include "parser/values/values.h"
 #include "run/infer/output_info.h"
 
 enum { PREDICTION, TARGET, WEIGHTS, MOST_OPERANDS };
