@@ -55,3 +55,11 @@ bool ints_equal(IntVec a, IntVec b)
 {
     return a.count == b.count && (!a.count || !memcmp(a.items, b.items, (size_t)a.count * sizeof *a.items));
 }
+
+bool strings_have(StringVec vec, const char *string)
+{
+    vec_each (const char *, item, vec)
+        if (!strcmp(*item, string))
+            return true;
+    return false;
+}

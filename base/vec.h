@@ -37,3 +37,5 @@ void ints_add_once(Arena *arena, IntVec *vec, int value);
 IntVec ints_copy(Arena *arena, const int *items, int count);
 void ints_sort_unique(IntVec *vec);
 bool ints_equal(IntVec a, IntVec b);
+/* Linear too. */
+bool strings_have(StringVec vec, const char *string);

@@ -22,14 +22,6 @@ typedef struct {
     bool marks_best;
 } Report;
 
-static bool has_name(StringVec names, const char *name)
-{
-    vec_each (const char *, known, names)
-        if (!strcmp(*known, name))
-            return true;
-    return false;
-}
-
 /* A lone loss would only repeat `loss`. */
 static void choose_scores(Report *report)
 {
@@ -39,7 +31,7 @@ static void choose_scores(Report *report)
         for (const char *key = loss ? "loss" : NULL; key; key = json_next_key(record, key)) {
             if (!has_skipped && strcmp(key, "loss") != 0 && json_same(json_member(record, key), loss))
                 has_skipped = true;
-            else if (!has_name(report->scores, key))
+            else if (!strings_have(report->scores, key))
                 vec_push(&report->arena, &report->scores, key);
         }
         report->names_records |=

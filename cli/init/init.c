@@ -44,7 +44,7 @@ static int control_length(const char *text)
     return bytes[0] < ' ' || bytes[0] == 0x7F ? 1 : 0;
 }
 
-static const char *take_text(Scaffold *scaffold, Text *text)
+const char *take_text(Scaffold *scaffold, Text *text)
 {
     const char *copy = arena_string(&scaffold->arena, text_string(text));
     text_free(text);
@@ -81,6 +81,22 @@ const char *yaml_comment(Scaffold *scaffold, const char *text)
         text_append(&line, length ? " " : text, 1);
     }
     return take_text(scaffold, &line);
+}
+
+void write_yaml_list(Scaffold *scaffold, Text *text, StringVec items, size_t line_start, int indent)
+{
+    enum { LINE_WIDTH = 100 };
+    text_printf(text, "[");
+    for (int k = 0; k < items.count; k++) {
+        const char *item = yaml_text(scaffold, items.items[k]);
+        if (k && text->size - line_start + strlen(item) > LINE_WIDTH) {
+            line_start = text->size + 2;
+            text_printf(text, ",\n%*s%s", indent, "", item);
+        } else {
+            text_printf(text, "%s%s", k ? ", " : "", item);
+        }
+    }
+    text_printf(text, "]");
 }
 
 static bool path_starts_with(const char *path, const char *folder)

@@ -49,6 +49,12 @@ const char *yaml_path(Scaffold *scaffold, const char *path);
 /* On one line, and without what YAML forbids even in a comment. */
 const char *yaml_comment(Scaffold *scaffold, const char *text);
 
+/* Appends "[a, b]" as yaml_text has them. Where the line that began at `line_start` grows too long, it goes
+ * on in another, after `indent` spaces. */
+void write_yaml_list(Scaffold *scaffold, Text *text, StringVec items, size_t line_start, int indent);
+/* Moves the text into the scaffold's arena, and leaves it empty. */
+const char *take_text(Scaffold *scaffold, Text *text);
+
 /* The model's first comment: what it does, and the commands to try. The last, which uses the weights, is
  * `command` with `flags`. */
 void write_heading(Scaffold *scaffold, const char *purpose, const char *command, const char *flags);

@@ -115,7 +115,9 @@ static Canvas make_canvas(float white, int64_t channels, int64_t pixels, float *
     return canvas;
 }
 
-void jitter_colours(ColourJitter jitter, float white, int64_t channels, int64_t pixels, float *values)
+/* values[channels, pixels] are held from 0 to `white`, or within their own range if that is wider. Only three
+ * channels have a saturation and a hue. */
+static void jitter_colours(ColourJitter jitter, float white, int64_t channels, int64_t pixels, float *values)
 {
     Canvas canvas = make_canvas(white, channels, pixels, values);
     for (int k = 0; k < JITTER_KINDS; k++) {

@@ -14,11 +14,8 @@ typedef struct {
 
 ColourJitter draw_colour_jitter(Augmentation asked, RandomKey draw);
 
-/* values[channels, pixels] are held from 0 to `white`, or within their own range if that is wider. Only three
- * channels have a saturation and a hue. */
-void jitter_colours(ColourJitter jitter, float white, int64_t channels, int64_t pixels, float *values);
-
-/* Both of these, if the input asks for any; a pure function of `draw`. Bytes stay bytes. `scratch` is two
- * sample buffers in a row, the first of which may hold `raw`. The result is `raw` or lies in that first. */
+/* Draws one and applies it, if the input asks for any; a pure function of `draw`. Bytes stay bytes. `scratch`
+ * is two sample buffers in a row, the first of which may hold `raw`. The result is `raw` or lies in that
+ * first. */
 Scalars jitter_sample(const InputSpec *input, Scalars raw, bool is_from_file, RandomKey draw,
                       uint8_t *scratch);

@@ -162,14 +162,6 @@ static bool name_tokenizer_class(Writer *writer)
     return true;
 }
 
-static bool is_written(const Writer *writer, const char *name)
-{
-    vec_each (const char *, written, writer->written)
-        if (!strcmp(*written, name))
-            return true;
-    return false;
-}
-
 static bool write_tokenizer(Writer *writer)
 {
     const Processor *processor = writer->export->processor;
@@ -177,7 +169,7 @@ static bool write_tokenizer(Writer *writer)
         return false;
     for (int k = 0; processor && k < PROCESSOR_FILE_COUNT; k++) {
         const char *name = processor_file_names[k], *text = processor->files.texts[k];
-        if (text && k != FILE_MODEL_CONFIG && !is_written(writer, name) &&
+        if (text && k != FILE_MODEL_CONFIG && !strings_have(writer->written, name) &&
             !write_file(writer, name, text, strlen(text)))
             return false;
     }
@@ -268,7 +260,7 @@ static bool remove_stale_files(Writer *writer)
     for (int k = 0; k < PROCESSOR_FILE_COUNT + COUNT_OF(own_files); k++) {
         const char *name =
             k < PROCESSOR_FILE_COUNT ? processor_file_names[k] : own_files[k - PROCESSOR_FILE_COUNT];
-        if (!is_written(writer, name) &&
+        if (!strings_have(writer->written, name) &&
             !remove_file(path_join(&writer->arena, writer->folder, name), writer->error))
             return false;
     }

@@ -18,14 +18,6 @@ typedef struct {
     int64_t last_trained;
 } Study;
 
-static bool is_listed(StringVec names, const char *name)
-{
-    vec_each (const char *, listed, names)
-        if (!strcmp(*listed, name))
-            return true;
-    return false;
-}
-
 static bool sort_columns(Study *study, Error *error)
 {
     Scaffold *scaffold = study->scaffold;
@@ -38,15 +30,15 @@ static bool sort_columns(Study *study, Error *error)
             return fail(error, STATUS_USAGE,
                         "--known need not name '%s', whose calendar is used anyway; remove it", *name);
         StringVec *list = column->words ? &analysis->known_categories : &analysis->known_numbers;
-        if (!is_listed(*list, column->name))
+        if (!strings_have(*list, column->name))
             vec_push(&scaffold->arena, list, column->name);
     }
     vec_each (const ColumnProfile, column, analysis->table.profile.columns)
         if (*column->name && column->name != analysis->target &&
             column->name != analysis->table.source.time &&
-            !is_listed(analysis->table.source.series, column->name) &&
-            !is_listed(analysis->known_numbers, column->name) &&
-            !is_listed(analysis->known_categories, column->name))
+            !strings_have(analysis->table.source.series, column->name) &&
+            !strings_have(analysis->known_numbers, column->name) &&
+            !strings_have(analysis->known_categories, column->name))
             vec_push(&scaffold->arena, &analysis->unused, column->name);
     return true;
 }

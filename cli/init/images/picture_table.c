@@ -15,7 +15,7 @@ enum { SAMPLED_ROWS = 100, EXAMPLE_ROWS = 1000 };
 static bool describe_source(Scaffold *scaffold, TableAnalysis *analysis, Error *error)
 {
     const InitOptions *flags = scaffold->flags;
-    const char *task = flags->task, *target = scaffold->target;
+    const char *task = flags->task;
     if (task && strcmp(task, "classify") != 0 && strcmp(task, "regress") != 0 && strcmp(task, "label") != 0)
         return fail(error, STATUS_USAGE, "--task cannot be '%s'; give classify, label or regress", task);
     if (flags->pictures && scaffold->data && !path_is_folder(flags->pictures))
@@ -24,10 +24,8 @@ static bool describe_source(Scaffold *scaffold, TableAnalysis *analysis, Error *
     InitOptions reading = *flags;
     reading.task = NULL;
     scaffold->flags = &reading;
-    scaffold->target = NULL;
-    bool ok = analyse_target(scaffold, analysis, error);
+    bool ok = begin_analysis(scaffold, analysis, error);
     scaffold->flags = flags;
-    scaffold->target = target;
     analysis->source.pictures.path = flags->pictures;
     return ok;
 }

@@ -9,7 +9,7 @@
 #include "data/pictures/picture.h"
 #include "data/unicode.h"
 
-enum { LINE_WIDTH = 100, MOST_LABELS = 30000 };
+enum { MOST_LABELS = 30000 };
 
 /* Adds those that match: a column's name, or a pattern with `*`, or a list of either. */
 static bool add_target_columns(Csv *csv, const char *name, int pictures, IntVec *columns, Error *error)
@@ -60,14 +60,6 @@ static bool task_is(const Scaffold *scaffold, const char *task)
     return scaffold->flags->task && !strcmp(scaffold->flags->task, task);
 }
 
-static const char *take_written(Scaffold *scaffold, Text *text)
-{
-    const char *lines = arena_string(&scaffold->arena, text_string(text));
-    text_free(text);
-    *text = (Text){0};
-    return lines;
-}
-
 bool choose_plain_target(Scaffold *scaffold, const char *column, PictureTarget *target, Error *error)
 {
     static const char *const reserved[] = {
@@ -80,7 +72,7 @@ bool choose_plain_target(Scaffold *scaffold, const char *column, PictureTarget *
         return false;
     *target = (PictureTarget){analysis.is_classifier ? PREDICTS_CLASS : PREDICTS_NUMBERS, 1,
                               write_target_input(&analysis, reserved)};
-    target->input = take_written(scaffold, &scaffold->text);
+    target->input = take_text(scaffold, &scaffold->text);
     return true;
 }
 
@@ -88,18 +80,9 @@ bool choose_plain_target(Scaffold *scaffold, const char *column, PictureTarget *
 static void write_list(Scaffold *scaffold, Text *text, const char *key, StringVec names)
 {
     size_t line_start = text->size;
-    text_printf(text, "    %s: [", key);
-    int indent = (int)(text->size - line_start);
-    for (int k = 0; k < names.count; k++) {
-        const char *name = yaml_text(scaffold, names.items[k]);
-        if (k && text->size - line_start + strlen(name) > LINE_WIDTH) {
-            line_start = text->size + 2;
-            text_printf(text, ",\n%*s%s", indent, "", name);
-        } else {
-            text_printf(text, "%s%s", k ? ", " : "", name);
-        }
-    }
-    text_printf(text, "]\n");
+    text_printf(text, "    %s: ", key);
+    write_yaml_list(scaffold, text, names, line_start, (int)(text->size - line_start) + 1);
+    text_printf(text, "\n");
 }
 
 typedef struct {
@@ -220,7 +203,7 @@ static bool choose_single_target(Scaffold *scaffold, Csv *csv, int column, Pictu
     write_list(scaffold, &text, "labels", labels);
     if (survey.gaps)
         text_printf(&text, "    missing: drop # rows with a word such as NA\n");
-    *target = (PictureTarget){PREDICTS_LABELS, labels.count, "labels", take_written(scaffold, &text), true};
+    *target = (PictureTarget){PREDICTS_LABELS, labels.count, "labels", take_text(scaffold, &text), true};
     return true;
 }
 
@@ -308,7 +291,7 @@ static bool choose_several_targets(Scaffold *scaffold, Csv *csv, IntVec columns,
     else if (strcmp(answers[0], "0") != 0)
         text_printf(&text, "    classes: [\"%s\", \"%s\"]\n", answers[0], answers[1]);
     text_printf(&text, "    missing: drop\n");
-    target->input = take_written(scaffold, &text);
+    target->input = take_text(scaffold, &text);
     return true;
 }
 

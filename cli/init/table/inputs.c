@@ -8,8 +8,6 @@
 #include "cli/init/table/column_heuristics.h"
 #include "data/classes.h"
 
-enum { LINE_WIDTH = 100 };
-
 typedef struct {
     Scaffold *scaffold;
     const TableAnalysis *analysis;
@@ -63,14 +61,9 @@ static void add_feature(TableWriter *writer, const char *name)
 static void write_column_list(TableWriter *writer, StringVec columns)
 {
     Text *text = &writer->scaffold->text;
-    size_t line_start = text->size - strlen("    columns: &numbers ");
-    for (int k = 0; k < columns.count; k++) {
-        const char *column = yaml_text(writer->scaffold, columns.items[k]);
-        bool wraps = k && text->size - line_start + strlen(column) > LINE_WIDTH;
-        line_start = wraps ? text->size + 2 : line_start;
-        text_printf(text, "%s%s", !k ? "[" : wraps ? ",\n      " : ", ", column);
-    }
-    text_printf(text, "]\n");
+    write_yaml_list(writer->scaffold, text, columns, text->size - strlen("    columns: &numbers "),
+                    LIST_INDENT);
+    text_printf(text, "\n");
 }
 
 /* The list has an anchor, so that a column that the user takes out of it is out of both inputs. */
@@ -376,7 +369,6 @@ TableInputs write_inputs(const TableAnalysis *analysis)
     encode_ranks(&writer);
     write_target(&writer);
     write_remarks(analysis);
-    writer.inputs.encoders = arena_string(&scaffold->arena, text_string(&writer.encoders));
-    text_free(&writer.encoders);
+    writer.inputs.encoders = take_text(scaffold, &writer.encoders);
     return writer.inputs;
 }

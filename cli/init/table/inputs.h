@@ -3,6 +3,9 @@
 
 #include "cli/init/table/analysis.h"
 
+/* Of the further lines of a long list. */
+enum { LIST_INDENT = 6 };
+
 /* All are in the scaffold's arena. */
 typedef struct {
     const char *target, *weight; /* the names of those inputs; the latter may be NULL */

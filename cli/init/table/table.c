@@ -6,8 +6,6 @@
 #include "cli/init/table/column_heuristics.h"
 #include "cli/init/table/inputs.h"
 
-enum { LINE_WIDTH = 100 };
-
 typedef struct {
     double holdout;
     int width, bins, batch_size, epochs;
@@ -75,16 +73,13 @@ static void write_vars(const TableAnalysis *analysis, const TableInputs *inputs,
                     target->mean / target->deviation, target->highest / target->deviation);
 }
 
-static void write_concat(Text *text, const char *name, StringVec parts)
+static void write_concat(Scaffold *scaffold, const char *name, StringVec parts)
 {
+    Text *text = &scaffold->text;
     size_t line_start = text->size;
     text_printf(text, "  - {op: %s, name: %s, in: ", parts.count > 1 ? "concat" : "identity", name);
-    for (int k = 0; k < parts.count; k++) {
-        bool wraps = k && text->size - line_start + strlen(parts.items[k]) > LINE_WIDTH;
-        line_start = wraps ? text->size + 2 : line_start;
-        text_printf(text, "%s%s", !k ? "[" : wraps ? ",\n      " : ", ", parts.items[k]);
-    }
-    text_printf(text, "]}\n");
+    write_yaml_list(scaffold, text, parts, line_start, LIST_INDENT);
+    text_printf(text, "}\n");
 }
 
 static void write_metrics(const TableAnalysis *analysis, const char *prediction, const char *judges)
@@ -151,7 +146,7 @@ static void write_trends(const TableAnalysis *analysis, const TableInputs *input
     }
     vec_each (const char *, trend, inputs->trends)
         vec_push(arena, &parts, *trend);
-    write_concat(text, "with_trend", parts);
+    write_concat(analysis->scaffold, "with_trend", parts);
 }
 
 static void write_net(const TableAnalysis *analysis, const TableInputs *inputs)
@@ -169,7 +164,7 @@ static void write_net(const TableAnalysis *analysis, const TableInputs *inputs)
                 "net:\n%s",
                 inputs->encoders);
     if (inputs->features.count) {
-        write_concat(text, "features", inputs->features);
+        write_concat(analysis->scaffold, "features", inputs->features);
         text_printf(
             text, "  # Under its fast rate and decay, the factors of features that tell nothing fall to 0.\n"
                   "  - {op: layer_scale, name: gates}\n"
